@@ -1,0 +1,4 @@
+from catalog.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="ciq-catalog")

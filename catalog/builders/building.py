@@ -1,0 +1,93 @@
+"""From a plan to a release folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from catalog import files, processes, progress, settings
+from catalog.builders.plan import Plan, ReadyMade
+from catalog.builders.probing import probe, unreviewed_options
+from catalog.builders.variants import VARIANTS, variant_of
+from catalog.compilers.compiler import Compiler
+from catalog.compilers.install import install
+from catalog.errors import InputError, warn
+from catalog.release.folder import Release, read_space, write_release
+from catalog.schema.manifest import CLOSED_FORMAT, OPEN_FORMAT, Entry
+from catalog.schema.space import MAGIC, SearchSpace, encode_space
+from catalog.schema.tags import tag_date
+from catalog.schema.versions import minor_version
+
+_PARALLEL_INSTALLS = 4
+_USUAL_VARIANTS = {"ptxas": list(VARIANTS), "tileiras": ["default"]}
+
+
+def build_release(
+    plan: Plan, tag: str, root: Path, given: Sequence[Compiler] = (), jobs: int | None = None
+) -> Release:
+    """Probe the compilers that are given, or else install and probe those of the plan."""
+    date = tag_date(tag, settings.tag_prefix())
+    assets: list[tuple[Entry, bytes | Path]] = [_ready_made(file) for file in plan.file]
+    wanted = [(compiler, _variants(plan, compiler.name)) for compiler in given] or _install(plan)
+    if not assets and not wanted:
+        raise InputError(
+            "There is nothing to build. List a compiler or a file, or give --compiler."
+        )
+    with progress.bar(f"Probing {len(wanted)} compilers", len(wanted)) as advance:
+        for compiler, variants in wanted:
+            probed = probe(compiler, jobs)
+            progress.say(f"{compiler}: {len(probed.controls)} controls")
+            if unreviewed := unreviewed_options(probed):
+                warn(f"{compiler} has unreviewed options, in no variant: {', '.join(unreviewed)}")
+            assets += [_asset(variant_of(probed, variant)) for variant in variants]
+            advance(1)
+    return write_release(root, tag, date, assets)
+
+
+def _variants(plan: Plan, name: str) -> list[str]:
+    planned = [group.variants for group in plan.compiler if group.name == name]
+    return planned[0] if planned else _USUAL_VARIANTS.get(name, ["default", "fastmath"])
+
+
+def _install(plan: Plan) -> list[tuple[Compiler, list[str]]]:
+    wanted = []
+    with processes.thread_pool(_PARALLEL_INSTALLS) as pool:
+        # Group by group, since ptxas and nvcc share their downloads.
+        for group in plan.compiler:
+            compilers = pool.map(install, [group.name] * len(group.builds), group.builds)
+            wanted += [(compiler, group.variants) for compiler in compilers]
+    return wanted
+
+
+def _asset(space: SearchSpace) -> tuple[Entry, bytes]:
+    data = encode_space(space)
+    infix = "" if space.variant == "default" else f"_{space.variant}"
+    entry = Entry(
+        compiler=space.compiler,
+        compiler_version=space.compiler_version,
+        variant=space.variant,
+        filename=f"{space.compiler}{space.compiler_version}{infix}_search_space.bin",
+        sha256=files.sha256(data),
+        size_bytes=len(data),
+        search_space_format=OPEN_FORMAT,
+        description=f"{space.compiler} {space.compiler_build}: {VARIANTS[space.variant]}",
+    )
+    return entry, data
+
+
+def _ready_made(file: ReadyMade) -> tuple[Entry, Path]:
+    path = Path(file.path)
+    space = read_space(path) if next(files.read_chunks(path), b"").startswith(MAGIC) else None
+    compiler = file.compiler or (space and space.compiler)
+    version = file.version or (space and space.compiler_version)
+    if not compiler or not version:
+        raise InputError(f"{path} does not describe itself. Give its `compiler` and `version`.")
+    entry = Entry(
+        compiler=compiler.strip().lower(),
+        compiler_version=minor_version(version),
+        variant=(file.variant or (space.variant if space else "default")).strip().lower(),
+        filename=path.name,
+        sha256=files.sha256_file(path),
+        size_bytes=path.stat().st_size,
+        search_space_format=file.format or (OPEN_FORMAT if space else CLOSED_FORMAT),
+        description=file.description,
+    )
+    return entry, path

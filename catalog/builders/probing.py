@@ -1,0 +1,223 @@
+"""The probing method, the same for every compiler.
+
+Compile the corpus with each value of each option and compare the code with the baseline's. Then
+compile a tiny kernel with pairs of the controls that had an effect, to find their conflicts.
+"""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from itertools import combinations, product
+
+from catalog import processes, progress
+from catalog.builders.observations import Observation, Observer
+from catalog.builders.options import Option
+from catalog.builders.targets import Target, target_for
+from catalog.compilers.compiler import Compiler
+from catalog.errors import CompilerError
+from catalog.schema.descriptions import Controls, Description, descriptions, exclusion_reasons
+from catalog.schema.space import Conflict, Control, Excluded, Finding, SearchSpace, Value
+
+PROBED_VARIANT = "probed"
+UNREVIEWED = "Unreviewed: this ciq-catalog does not describe it."
+
+
+@dataclass(frozen=True)
+class _Setting:
+    controls: tuple[tuple[str, Value], ...] = ()
+    unreviewed_flag: str | None = None
+
+
+def probe(
+    compiler: Compiler,
+    jobs: int | None = None,
+    architectures: Sequence[str] = (),
+    reuse: bool = True,
+) -> SearchSpace:
+    """Everything about one compiler, controls of every safety class included."""
+    target = target_for(compiler)
+    observer = Observer(target, reuse)
+    try:
+        with processes.thread_pool(jobs or processes.cores()) as pool:
+            return _Probe(target, observer, pool, list(architectures)).run()
+    finally:
+        observer.save()
+
+
+class _Probe:
+    def __init__(self, target: Target, observer: Observer, pool: Executor, only: list[str]) -> None:
+        self.target, self.observer, self.pool = target, observer, pool
+        self.architectures = only or target.probed_architectures()
+        self.listed = {option.name: option for option in target.options()}
+        if not self.listed or not self.architectures:
+            raise CompilerError(
+                f"{target.compiler} lists no options or architectures. Check its path."
+            )
+
+    def run(self) -> SearchSpace:
+        compiler = self.target.compiler
+        self._check_baseline()
+        subjects, excluded = self._sort_options()
+        controls = []
+        with progress.bar(f"Probing {compiler}", len(subjects) + 1) as advance:
+            for subject, evidence in zip(
+                subjects, self.pool.map(self._evidence, subjects), strict=True
+            ):
+                verdict = self._judge(subject, evidence)
+                controls += [verdict] if isinstance(verdict, Control) else []
+                excluded += [verdict] if isinstance(verdict, Excluded) else []
+                advance(1)
+            pairs = combinations([c for c in controls if c.safety != "unreviewed"], 2)
+            conflicts = [
+                conflict for conflict in self.pool.map(self._conflict, pairs) if conflict.values
+            ]
+        return SearchSpace(
+            compiler=compiler.name,
+            compiler_version=compiler.version,
+            compiler_build=compiler.build,
+            variant=PROBED_VARIANT,
+            ptx_version=self.target.ptx_version(),
+            architectures=tuple(self.target.architectures()),
+            probed_architectures=tuple(self.architectures),
+            supports_apply_controls="apply-controls" in self.listed,
+            controls=tuple(controls),
+            excluded=tuple(sorted(excluded, key=lambda option: option.name)),
+            conflicts=tuple(conflicts),
+        )
+
+    def _check_baseline(self) -> None:
+        for architecture in self.architectures:
+            if not self._observe(_Setting(), architecture).code:
+                source = self.target.source({}, architecture, tiny=False)
+                failure = self.observer.compile(source, architecture, []).finished.failure
+                raise CompilerError(
+                    f"{self.target.compiler} cannot compile the probe kernels for {architecture}: "
+                    f"it {failure}\nCheck the compiler and the architecture."
+                )
+
+    def _sort_options(self) -> tuple[list[Description], list[Excluded]]:
+        """Each option is to be probed, or else excluded with a reason."""
+        subjects = [
+            known
+            for known in descriptions().values()
+            if self.target.unlisted_stage in known.stages
+            or (known.name in self.listed and set(known.stages) & set(self.target.stages))
+        ]
+        excluded = []
+        for name in sorted(self.listed.keys() - {known.name for known in subjects}):
+            if reason := exclusion_reasons().get(name):
+                excluded.append(Excluded(name=name, reason=reason))
+            elif self.listed[name].values is None:
+                excluded.append(
+                    Excluded(name=name, reason=f"{UNREVIEWED} Its values are not listed.")
+                )
+            else:
+                subjects.append(self._describe_unreviewed(self.listed[name]))
+        return subjects, excluded
+
+    def _describe_unreviewed(self, option: Option) -> Description:
+        stages, values = self.target.stages[:1], option.values or ()
+        return Description(
+            name=option.name, stages=stages, safety="unreviewed", text=UNREVIEWED, values=values
+        )
+
+    def _evidence(self, subject: Description) -> tuple[Finding, ...]:
+        context = tuple(subject.needs.items())
+        baseline = {a: self._observe(_Setting(context), a) for a in self.architectures}
+        findings, first_with_code = [], dict[str, Value]()
+        for value in subject.tried_values:
+            setting = _setting(subject, value)
+            seen = {a: self._observe(setting, a) for a in self.architectures}
+            findings.append(_finding(value, seen, baseline, first_with_code))
+        return tuple(findings)
+
+    def _judge(self, subject: Description, evidence: tuple[Finding, ...]) -> Control | Excluded:
+        if any(finding.outcome == "changed" for finding in evidence):
+            return Control(
+                name=subject.name,
+                stage=next(stage for stage in subject.stages if stage in self.target.stages),
+                safety=subject.safety,
+                description=subject.text,
+                values=tuple(finding.value for finding in evidence if finding.accepted),
+                evidence=evidence,
+            )
+        accepted = any(finding.accepted for finding in evidence)
+        reason = (
+            "Accepted, but changed no probe kernel."
+            if accepted
+            else "Not accepted by this version."
+        )
+        prefix = f"{UNREVIEWED} " if subject.safety == "unreviewed" else ""
+        return Excluded(name=subject.name, reason=prefix + reason, evidence=evidence)
+
+    def _conflict(self, pair: tuple[Control, Control]) -> Conflict:
+        """Try a few values of each; only where those show a conflict, try them all."""
+        names, architecture = (pair[0].name, pair[1].name), self.architectures[-1]
+
+        def observe(*chosen: tuple[str, Value]) -> Observation:
+            return self._observe(_Setting(chosen), architecture, tiny=True)
+
+        def clash(values: tuple[Value, Value]) -> bool:
+            chosen = list(zip(names, values, strict=True))
+            together = observe(*chosen)
+            if together.outcome == "accepted" and not together.warnings:
+                return False
+            alone = [observe(one) for one in chosen]
+            new_warnings = together.warnings - alone[0].warnings - alone[1].warnings
+            works_alone = all(one.outcome == "accepted" for one in alone)
+            return works_alone and (together.outcome == "refused" or bool(new_warnings))
+
+        suspect = any(map(clash, product(_sample(pair[0].values), _sample(pair[1].values))))
+        every = product(pair[0].values, pair[1].values) if suspect else ()
+        return Conflict(controls=names, values=tuple(filter(clash, every)))
+
+    def _observe(self, setting: _Setting, architecture: str, tiny: bool = False) -> Observation:
+        controls: Controls = dict(setting.controls)
+        flags = [*self.target.flags(controls), *filter(None, [setting.unreviewed_flag])]
+        return self.observer.observe(
+            self.target.source(controls, architecture, tiny), architecture, flags
+        )
+
+
+def _setting(subject: Description, value: Value) -> _Setting:
+    if subject.safety != "unreviewed":
+        return _Setting((*subject.needs.items(), (subject.name, value)))
+    dashes = "--" if len(subject.name) > 1 else "-"
+    return _Setting((), dashes + (subject.name if subject.is_switch else f"{subject.name}={value}"))
+
+
+def _finding(
+    value: Value,
+    seen: dict[str, Observation],
+    baseline: dict[str, Observation],
+    first_with_code: dict[str, Value],
+) -> Finding:
+    # A compiler often exits 0 and only warns that it ignored something.
+    accepted = {a: o for a, o in seen.items() if o.code and o.warnings <= baseline[a].warnings}
+    if not accepted:
+        warned = any(observation.outcome == "accepted" for observation in seen.values())
+        return Finding(value=value, outcome="warned" if warned else "refused")
+    refused_on = tuple(architecture for architecture in seen if architecture not in accepted)
+    changed = [
+        (a, k) for a, o in accepted.items() for k in o.code if o.code[k] != baseline[a].code.get(k)
+    ]
+    if not changed:
+        return Finding(value=value, outcome="default", refused_on=refused_on)
+    first = first_with_code.setdefault(repr([(a, o.code) for a, o in accepted.items()]), value)
+    return Finding(
+        value=value,
+        outcome="changed" if first == value else "same",
+        same_as=None if first == value else first,
+        kernels=tuple(sorted({kernel for _, kernel in changed})),
+        architectures=tuple(dict.fromkeys(architecture for architecture, _ in changed)),
+        refused_on=refused_on,
+    )
+
+
+def _sample(values: tuple[Value, ...]) -> tuple[Value, ...]:
+    return values if len(values) <= 3 else (values[0], values[-1])
+
+
+def unreviewed_options(space: SearchSpace) -> list[str]:
+    controls = [control.name for control in space.controls if control.safety == "unreviewed"]
+    return sorted(controls + [o.name for o in space.excluded if o.reason.startswith(UNREVIEWED)])

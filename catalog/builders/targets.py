@@ -1,0 +1,176 @@
+"""What differs between compilers when they are probed. The method itself is in probing.py."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cache, cached_property
+from pathlib import Path
+
+from catalog import files, limits
+from catalog.builders import options
+from catalog.compilers import discovery, editor, nvcc, nvrtc, ptx, ptxas, tileiras
+from catalog.compilers.compiler import Compiler
+from catalog.compilers.flags import command_flags
+from catalog.compilers.output import Output
+from catalog.schema.descriptions import Controls
+from catalog.schema.space import Stage
+from catalog.schema.versions import capability, natural_key
+
+CORPUS = Path(__file__).with_name("corpus")
+_BLOCK = 128
+_TINY_SOURCE = b'extern "C" __global__ void __launch_bounds__(128) tiny(int* x) { x[1] = x[0]; }'
+
+
+class Target(ABC):
+    stages: tuple[Stage, ...]
+    unlisted_stage: Stage | None = None  # whose controls are tried although no option lists them
+    preferred: tuple[int, ...] = (90,)  # capabilities that are probed, besides the newest
+
+    def __init__(self, compiler: Compiler) -> None:
+        self.compiler = compiler
+
+    @abstractmethod
+    def options(self) -> list[options.Option]: ...
+
+    @abstractmethod
+    def architectures(self) -> list[str]: ...
+
+    @abstractmethod
+    def source(self, controls: Controls, architecture: str, tiny: bool) -> bytes:
+        """The corpus, or one tiny kernel, with any edits that the controls ask for."""
+
+    @abstractmethod
+    def compile(self, source: bytes, architecture: str, flags: Sequence[str]) -> Output: ...
+
+    def ptx_version(self) -> str | None:
+        return None
+
+    def flags(self, controls: Controls) -> list[str]:
+        return command_flags(controls, self.compiler.name)
+
+    def probed_architectures(self) -> list[str]:
+        plain = [name for name in self.architectures() if name[-1].isdigit()]
+        return [a for a in plain if capability(a) in self.preferred or a == plain[-1]]
+
+
+class PtxasTarget(Target):
+    stages = ("ptxas", "ptx")
+    unlisted_stage = "ptx"
+    preferred = (80, 90, 100)
+
+    def options(self) -> list[options.Option]:
+        return options.from_nvidia_help(self.compiler.ask("--help"))
+
+    def architectures(self) -> list[str]:
+        return ptxas.architectures(self.compiler)
+
+    def ptx_version(self) -> str:
+        return ptxas.ptx_version(self.compiler)
+
+    def source(self, controls: Controls, architecture: str, tiny: bool) -> bytes:
+        head = f".version {self.ptx_version()}\n.target {architecture}"
+        corpus = re.sub(r"\.version .*\n\.target .*", head, _corpus("kernels.ptx").decode())
+        module = ptx.parse(ptxas.tiny_module(self.compiler, architecture) if tiny else corpus)
+        entries = list(module.entries.values())
+        return editor.edit(module, entries, controls, _BLOCK, self.ptx_version()).encode()
+
+    def flags(self, controls: Controls) -> list[str]:
+        return super().flags({k: v for k, v in controls.items() if not k.startswith("ptx.")})
+
+    def compile(self, source: bytes, architecture: str, flags: Sequence[str]) -> Output:
+        return ptxas.assemble(
+            self.compiler, source.decode(), architecture, flags, None, limits.PROBE_SECONDS
+        )
+
+
+class _FrontendTarget(Target):
+    stages = ("frontend", "ptxas")
+    unlisted_stage = "ptxas"
+
+    def source(self, controls: Controls, architecture: str, tiny: bool) -> bytes:
+        return _TINY_SOURCE if tiny else _corpus("kernels.cu")
+
+
+class NvccTarget(_FrontendTarget):
+    def options(self) -> list[options.Option]:
+        return options.from_nvidia_help(self.compiler.ask("--help"))
+
+    def architectures(self) -> list[str]:
+        return sorted(self.compiler.ask("--list-gpu-code").split(), key=natural_key)
+
+    def ptx_version(self) -> str:
+        return ptxas.ptx_version(discovery.ptxas_for(self.compiler))
+
+    def compile(self, source: bytes, architecture: str, flags: Sequence[str]) -> Output:
+        """In two runs of nvcc, so that its slow front end is shared by all ptxas options."""
+        key = source, architecture, tuple(f for f in flags if not f.startswith("-Xptxas"))
+        lowered = self._lowered.get(key) or self._run(source, "cu", "-ptx", architecture, key[2])
+        if not lowered.broke_down:
+            self._lowered[key] = lowered
+        if not lowered.data or lowered.warnings:
+            return lowered
+        return self._run(lowered.data, "ptx", "-cubin", architecture, flags)
+
+    @cached_property
+    def _lowered(self) -> dict[object, Output]:
+        return {}
+
+    def _run(
+        self, source: bytes, kind: str, phase: str, architecture: str, flags: Sequence[str]
+    ) -> Output:
+        with files.scratch_folder() as folder:
+            (folder / f"kernels.{kind}").write_bytes(source)
+            arguments = [phase, nvcc.target(architecture), *flags, f"kernels.{kind}"]
+            return nvcc.run(self.compiler, arguments, folder, limits.PROBE_SECONDS)
+
+
+class NvrtcTarget(_FrontendTarget):
+    def options(self) -> list[options.Option]:
+        return options.from_nvrtc_header(nvrtc.header(self.compiler.path))
+
+    def architectures(self) -> list[str]:
+        return sorted(nvrtc.architectures(self.compiler.path), key=natural_key)
+
+    def ptx_version(self) -> str:
+        return ptx.parse(nvrtc.empty_ptx(self.compiler.path)).version[1]
+
+    def compile(self, source: bytes, architecture: str, flags: Sequence[str]) -> Output:
+        arguments = [f"-arch={architecture}", *flags]
+        return nvrtc.compile_source(
+            self.compiler.path, source.decode(), arguments, timeout=limits.PROBE_SECONDS
+        )
+
+
+class TileirasTarget(Target):
+    stages = ("tileiras",)
+    preferred = (90, 100)
+
+    def options(self) -> list[options.Option]:
+        return options.from_indented_help(self.compiler.ask("--help"))
+
+    def architectures(self) -> list[str]:
+        if listed := tileiras.architectures(self.compiler):
+            return listed
+        tiny, usual = tileiras.tiny_bytecode(), ("sm_80", "sm_90", "sm_100", "sm_120")
+        return [name for name in usual if self.compile(tiny, name, []).data]
+
+    def source(self, controls: Controls, architecture: str, tiny: bool) -> bytes:
+        return tileiras.tiny_bytecode() if tiny else _corpus("kernels.tilebc")
+
+    def compile(self, source: bytes, architecture: str, flags: Sequence[str]) -> Output:
+        return tileiras.assemble(self.compiler, source, architecture, flags, limits.PROBE_SECONDS)
+
+
+def target_for(compiler: Compiler) -> Target:
+    kinds: dict[str, type[Target]] = {
+        "ptxas": PtxasTarget,
+        "nvcc": NvccTarget,
+        "nvrtc": NvrtcTarget,
+        "tileiras": TileirasTarget,
+    }
+    return kinds[compiler.name](compiler)
+
+
+@cache
+def _corpus(name: str) -> bytes:
+    return (CORPUS / name).read_bytes()

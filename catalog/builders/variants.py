@@ -1,0 +1,31 @@
+"""The variants that are published for a probed compiler."""
+
+import msgspec
+
+from catalog.builders.probing import UNREVIEWED
+from catalog.errors import InputError
+from catalog.schema.descriptions import descriptions
+from catalog.schema.space import Control, SearchSpace
+
+VARIANTS = {
+    "default": "every exact control that has an effect",
+    "att": "the controls that pay on attention and matrix kernels with dynamic shared memory",
+    "fastmath": "the default controls, and those that can change rounding",
+}
+
+
+def variant_of(probed: SearchSpace, variant: str) -> SearchSpace:
+    if variant not in VARIANTS:
+        raise InputError(f"{variant!r} is not a variant. Choose from {', '.join(VARIANTS)}.")
+    reasons = {c.name: reason for c in probed.controls if (reason := _left_out(c, variant))}
+    return msgspec.structs.replace(probed.without(reasons), variant=variant)
+
+
+def _left_out(control: Control, variant: str) -> str | None:
+    if control.safety == "unreviewed":
+        return f"{UNREVIEWED} It changes the code."
+    if control.safety == "numeric" and variant != "fastmath":
+        return "Can change rounding; it is in the fastmath variant."
+    if variant == "att" and not descriptions()[control.name].att:
+        return "Not among those that pay on attention and matrix kernels; it is in the default variant."
+    return None

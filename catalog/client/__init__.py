@@ -1,0 +1,1 @@
+"""Fetch, verify, cache and mirror releases. This package needs no compiler."""

@@ -1,0 +1,197 @@
+"""GET requests that end: in the bytes, or in a message that names the fault."""
+
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from typing import Any
+
+import requests
+import urllib3
+
+from catalog import files, limits, settings
+from catalog.client import retries
+from catalog.client.remote_sources import without_secrets
+from catalog.client.source import Consumer, T
+from catalog.errors import AccessError, MissingFileError, NetworkError, VerificationError
+from catalog.schema.documents import is_web_page
+
+_SNIFF_BYTES = 64
+
+
+class TokenSession(requests.Session):
+    """Keeps a token on its own host, and keeps `.netrc` from replacing it after a redirect."""
+
+    def rebuild_auth(self, prepared_request: Any, response: requests.Response) -> None:
+        if self.should_strip_auth(response.request.url, prepared_request.url):  # type: ignore[no-untyped-call]
+            prepared_request.headers.pop("Authorization", None)
+
+    def get_redirect_target(self, resp: requests.Response) -> str | None:
+        target = super().get_redirect_target(resp)
+        # requests reads a redirect's body whole, and that may never end.
+        if target and not _has_small_body(resp):
+            resp.raw.close()
+        return target
+
+
+def _has_small_body(response: requests.Response) -> bool:
+    length = response.headers.get("Content-Length", "")
+    return (
+        length.isdecimal()
+        and int(length) < limits.CHUNK_BYTES
+        and "Content-Encoding" not in response.headers
+    )
+
+
+def bearer(token: str) -> Callable[[Any], Any]:
+    def authorise(request: Any) -> Any:
+        request.headers["Authorization"] = f"Bearer {token}"
+        return request
+
+    return authorise
+
+
+def require_network(url: str) -> None:
+    if settings.offline():
+        raise NetworkError(
+            f"CIQ_OFFLINE is set, and this needs {without_secrets(url)}. Unset it, fill the cache "
+            "first, or set CIQ_SEARCH_SPACES_DIR to a mirror."
+        )
+
+
+class Http:
+    def __init__(self) -> None:
+        self._session = TokenSession()
+        self._session.headers.update({"User-Agent": "ciq-catalog", "Accept-Encoding": "identity"})
+        for scheme in ("http://", "https://"):
+            self._session.mount(
+                scheme, requests.adapters.HTTPAdapter(pool_maxsize=limits.PARALLEL_DOWNLOADS)
+            )
+
+    def download(
+        self,
+        url: str,
+        consume: Consumer[T],
+        headers: Mapping[str, str] | None = None,
+        token: str | None = None,
+    ) -> T:
+        return self._get(url, lambda chunks, _: consume(chunks), headers or {}, token)
+
+    def page(
+        self, url: str, headers: Mapping[str, str], token: str | None
+    ) -> tuple[bytes, str | None]:
+        """An answer of the API, and the address of its next page."""
+
+        def read(chunks: Iterator[bytes], response: requests.Response) -> tuple[bytes, str | None]:
+            data = b"".join(files.capped(chunks, limits.API_PAGE_BYTES, without_secrets(url)))
+            return data, response.links.get("next", {}).get("url")
+
+        return self._get(url, read, {**headers, "Accept-Encoding": "gzip"}, token)
+
+    def _get(
+        self,
+        url: str,
+        consume: Callable[[Iterator[bytes], requests.Response], T],
+        headers: Mapping[str, str],
+        token: str | None,
+    ) -> T:
+        require_network(url)
+        decode = True
+        for attempt in itertools.count():
+            encoded = False
+            try:
+                with self._open(url, headers, token) as response:
+                    _check_status(response, url)
+                    encoded = response.headers.get("Content-Encoding", "identity") != "identity"
+                    return consume(_refusing_web_pages(_body(response, url, decode), url), response)
+            except VerificationError:
+                # Some servers compress on the way, and some mislabel stored bytes: try both.
+                if not (encoded and decode):
+                    raise
+                decode = False
+            except retries.TransientError as error:
+                retries.pause(error, attempt, limits.HTTP_TRIES, limits.CLIENT_WAIT_SECONDS)
+        raise AssertionError
+
+    def _open(self, url: str, headers: Mapping[str, str], token: str | None) -> requests.Response:
+        """In a thread, since a socket's timeout starts again with each trickled byte."""
+        answer: Future[requests.Response] = Future()
+        timeout = (limits.CONNECT_SECONDS, limits.STALL_SECONDS)
+        auth = bearer(token) if token else None
+
+        def request() -> None:
+            try:
+                answer.set_result(
+                    self._session.get(url, headers=headers, auth=auth, stream=True, timeout=timeout)
+                )
+            except Exception as error:
+                answer.set_exception(error)
+
+        threading.Thread(target=request, daemon=True).start()
+        try:
+            return answer.result(sum(timeout))
+        except TimeoutError:
+            raise _too_slow(url) from None
+        except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:
+            raise retries.connection_failure(error, url) from None
+
+
+def _check_status(response: requests.Response, url: str) -> None:
+    status, name = response.status_code, without_secrets(url)
+    if failure := retries.transient_failure(response, url):
+        raise failure
+    if status in (404, 410):
+        raise MissingFileError(f"{name} does not exist ({status}). Tell the catalog's publisher.")
+    if status == 407:
+        raise NetworkError(
+            f"The proxy wants credentials for {name} (407). Put them in HTTPS_PROXY."
+        )
+    if status in (401, 403):
+        raise AccessError(
+            f"{name} refused access ({status}). Check GH_TOKEN, or a mirror's entry in .netrc."
+        )
+    if status != 200:
+        raise NetworkError(f"{name} answered {status} in place of the file. Check the address.")
+
+
+def _body(response: requests.Response, url: str, decode: bool) -> Iterator[bytes]:
+    since, received = time.monotonic(), 0
+    try:
+        while chunk := response.raw.read1(limits.CHUNK_BYTES, decode_content=decode):
+            received += len(chunk)
+            if received < limits.STALL_BYTES and time.monotonic() - since > limits.STALL_SECONDS:
+                raise _too_slow(url)
+            yield chunk
+            if received >= limits.STALL_BYTES:
+                since, received = time.monotonic(), 0
+    except urllib3.exceptions.DecodeError:
+        raise VerificationError(
+            f"{without_secrets(url)} is not encoded as its server says. Try later."
+        ) from None
+    except urllib3.exceptions.ProtocolError:
+        raise retries.TransientError(
+            f"{without_secrets(url)} was cut short. Try again later."
+        ) from None
+    except (OSError, urllib3.exceptions.HTTPError) as error:
+        raise retries.connection_failure(error, url) from None
+
+
+def _refusing_web_pages(chunks: Iterator[bytes], url: str) -> Iterator[bytes]:
+    start = b""
+    while len(start) < _SNIFF_BYTES and (chunk := next(chunks, b"")):
+        start += chunk
+    if is_web_page(start) and not url.endswith(".html"):
+        raise AccessError(
+            f"{without_secrets(url)} gave a web page in place of the file. A login page, captive "
+            "portal or proxy may be in the way: open the address in a browser."
+        )
+    yield start
+    yield from chunks
+
+
+def _too_slow(url: str) -> retries.TransientError:
+    return retries.TransientError(
+        f"{without_secrets(url)} timed out: under {limits.STALL_BYTES:,} bytes came in "
+        f"{limits.STALL_SECONDS:g} s. Check the network, or use a mirror."
+    )

@@ -1,0 +1,72 @@
+"""Releases on this machine: a folder, the bundled folder, or an archive."""
+
+from pathlib import Path
+
+from catalog import files
+from catalog.client.source import Consumer, Source, T
+from catalog.errors import MissingFileError, VerificationError
+from catalog.schema.manifest import MANIFEST, parse_manifest
+
+
+class FolderSource(Source):
+    """A catalog folder, or one release folder. Its files are used where they lie."""
+
+    def __init__(self, root: Path, kind: str = "folder") -> None:
+        self.root, self.kind, self.location = root, kind, str(root)
+        if not root.is_dir():
+            advice = "`ciq-catalog mirror` makes one, from an archive too"
+            raise MissingFileError(
+                f"There is no catalog folder at {root}. Check the path; {advice}."
+            )
+        self.is_one_release = (root / MANIFEST).exists()
+
+    def tags(self) -> list[str]:
+        if self.is_one_release:
+            return [
+                parse_manifest(files.read_bytes(self.root / MANIFEST), self.root / MANIFEST).tag
+            ]
+        from catalog.release.folder import tags_in
+
+        if found := tags_in(self.root):
+            return found
+        raise MissingFileError(
+            f"Neither {self.root} nor a folder in it has a {MANIFEST}. Check the path, or fill it "
+            "with `ciq-catalog mirror`."
+        )
+
+    def path(self, tag: str, name: str) -> Path:
+        return self.root / name if self.is_one_release else self.root / tag / name
+
+    def _deliver(self, tag: str, name: str, consume: Consumer[T]) -> T:
+        path = self.path(tag, name)
+        if not path.is_file() or (
+            name == MANIFEST and self.is_one_release and tag not in self.tags()
+        ):
+            raise MissingFileError(f"{path} is missing. Restore it with `ciq-catalog mirror`.")
+        return consume(files.read_chunks(path))
+
+
+class ArchiveSource(Source):
+    kind = "archive"
+
+    def __init__(self, path: Path) -> None:
+        from catalog.release.archive import Archive
+
+        self.location, self._archive = str(path), Archive(path)
+        if unsafe := self._archive.unsafe_names():
+            problems = [f"{name!r} is not a plain name inside the archive" for name in unsafe[:20]]
+            raise VerificationError.listing(path, problems, "Make it with `mirror --archive`.")
+
+    def tags(self) -> list[str]:
+        paths = (name.partition("/") for name in self._archive.names)
+        return [tag for tag, _, name in paths if name == MANIFEST]
+
+    def _deliver(self, tag: str, name: str, consume: Consumer[T]) -> T:
+        return consume(self._archive.chunks(f"{tag}/{name}"))
+
+
+def bundle() -> FolderSource:
+    package = Path(__file__).parent.parent
+    # A wheel has the releases inside the package, and a checkout beside it.
+    inside = package / "releases"
+    return FolderSource(inside if inside.is_dir() else package.parent / "releases", "bundle")

@@ -1,0 +1,38 @@
+"""Which source a request goes to."""
+
+import re
+from pathlib import Path
+
+from catalog import settings
+from catalog.client.local_sources import ArchiveSource, FolderSource, bundle
+from catalog.client.remote_sources import GitHubSource, HttpSource, is_on_github
+from catalog.client.source import Source
+from catalog.schema.tags import is_open_tag
+
+
+def configured_source(tag: str = "latest") -> Source:
+    """The first one that is set. If it then fails, that is an error, not a step to the next."""
+    if folder := settings.catalog_folder():
+        return FolderSource(folder)
+    if url := settings.catalog_url():
+        return HttpSource(url)
+    if repository := settings.catalog_repository():
+        return GitHubSource(repository)
+    bundled = bundle()
+    if tag == "latest" or is_open_tag(tag) or tag in bundled.tags():
+        return bundled
+    return GitHubSource(settings.FOREIGN_REPOSITORY)
+
+
+def named_source(text: str) -> Source:
+    """A URL, an archive, a folder or a repository. What exists on the disk wins."""
+    text = text.strip()
+    if re.match(r"(?i)https?://", text):
+        return GitHubSource(text) if is_on_github(text) else HttpSource(text)
+    path = Path(text).expanduser()
+    if path.is_file() or (path.suffix == ".zip" and not path.exists()):
+        return ArchiveSource(path.absolute())
+    looks_remote = re.fullmatch(r"(git@|github\.com/).*|\w[\w-]*/[\w.-]+", text)
+    return (
+        GitHubSource(text) if looks_remote and not path.exists() else FolderSource(path.absolute())
+    )

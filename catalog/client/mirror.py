@@ -1,0 +1,176 @@
+"""Copy releases into a catalog folder, byte for byte."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from catalog import files, limits, processes, progress, settings
+from catalog.client import resolution
+from catalog.client.source import Source
+from catalog.errors import AccessError, CatalogError, MissingFileError, VerificationError
+from catalog.release import checksums, folder
+from catalog.schema import tags
+from catalog.schema.manifest import CHECKSUMS, MANIFEST, SIGNATURE, parse_manifest
+
+# Verified files wait here by hash, so that a run that was cut off is not lost.
+_INCOMING = ".incoming"
+
+
+class Mirrored(msgspec.Struct, frozen=True):
+    tag: str
+    path: Path
+    manifest_sha256: str
+    downloaded: int  # files; the others were there already
+    files: int
+
+
+class _Wanted(msgspec.Struct, frozen=True):
+    name: str
+    sha256: str
+    size: int | None
+
+
+def chosen_tags(source: Source, requests: Sequence[str], everything: bool) -> list[str]:
+    if requests:
+        return list(requests)
+    if source.kind == "archive" and (carried := source.tags()):
+        return sorted(carried)
+    family = tags.in_order(source.tags(), settings.tag_prefix()) if everything else []
+    return family or ["latest"]
+
+
+def mirror_release(source: Source, request: str, root: Path) -> Mirrored:
+    tag, pin = tags.parse_request(request)
+    tag = resolution.latest_tag(source) if tag == "latest" else tag
+    documents, wanted = _inventory(source, tag, pin)
+    digest, target = files.sha256(documents[MANIFEST]), root / tag
+    if _intact(target / MANIFEST):
+        folder.holds(root, tag, digest)  # refuses other bytes
+    is_repair = target.exists()
+    missing = [
+        w for w in wanted if not (is_repair and files.has_content(target / w.name, w.sha256))
+    ]
+    downloaded = _gather(source, tag, root, missing)
+    try:
+        if is_repair:
+            _fill(target, root, missing, documents)
+            folder.update_index(root)
+        else:
+            with folder.adding_release(root, tag, digest) as staging:
+                _fill(staging, root, missing, documents)
+    except MissingFileError:
+        # Another mirror of the same release may have finished first, and tidied up.
+        if not folder.holds(root, tag, digest):
+            raise
+    _tidy(root, wanted)
+    return Mirrored(tag, target, digest, downloaded, len(wanted) + len(documents))
+
+
+def _inventory(source: Source, tag: str, pin: str | None) -> tuple[dict[str, bytes], list[_Wanted]]:
+    """The release's small files, with the manifest last, and a list of its other files."""
+    data = resolution.read_manifest(source, tag)
+    with processes.thread_pool(2) as pool:
+        signature, listing = pool.map(
+            lambda name: _optional(source, tag, name), (SIGNATURE, CHECKSUMS)
+        )
+    manifest = resolution.accept(source, tag, pin, data, signature)
+    wanted = {e.filename: _Wanted(e.filename, e.sha256, e.size_bytes) for e in manifest.entries}
+    if listing is not None:
+        others, problems = checksums.review(listing, manifest, files.sha256(data))
+        if problems:
+            raise VerificationError.listing(
+                f"{tag} from {source.location}", problems, "Tell its publisher."
+            )
+        wanted |= {name: _Wanted(name, digest, None) for name, digest in others.items()}
+    small = {SIGNATURE: signature, CHECKSUMS: listing, MANIFEST: data}
+    return {name: content for name, content in small.items() if content is not None}, list(
+        wanted.values()
+    )
+
+
+def _optional(source: Source, tag: str, name: str) -> bytes | None:
+    # Object stores answer 403 for a missing file, and some sites their front page.
+    with suppress(AccessError):
+        return source.read(tag, name)
+    return None
+
+
+def _gather(source: Source, tag: str, root: Path, wanted: list[_Wanted]) -> int:
+    """Bring each file into the incoming folder, and count those that had to be downloaded."""
+    elsewhere = _assets_by_hash(root) if wanted else {}
+
+    def gather(file: _Wanted) -> bool:
+        path, twin = root / _INCOMING / file.sha256, elsewhere.get(file.sha256)
+        if files.has_content(path, file.sha256, file.size):
+            return False
+        if twin and files.has_content(twin, file.sha256, file.size):
+            files.write_chunks(path, files.read_chunks(twin))
+            return False
+        resolution.fetch_verified(
+            source,
+            tag,
+            file.name,
+            file.sha256,
+            file.size,
+            lambda chunks: files.write_chunks(path, chunks),
+        )
+        return True
+
+    distinct, downloaded = {file.sha256: file for file in wanted}.values(), 0
+    with (
+        progress.bar(f"Copying {tag}", len(distinct)) as advance,
+        processes.thread_pool(limits.PARALLEL_DOWNLOADS) as pool,
+    ):
+        for fetched in pool.map(gather, distinct):
+            downloaded += fetched
+            advance(1)
+    return downloaded
+
+
+def _fill(target: Path, root: Path, wanted: list[_Wanted], documents: dict[str, bytes]) -> None:
+    for file in wanted:
+        with files.replacing(target / file.name) as partial:
+            _link_or_copy(root / _INCOMING / file.sha256, partial)
+    for name, content in documents.items():
+        # A signature that is here already may be the site's own.
+        keep = name == SIGNATURE and (target / name).exists()
+        if not keep and not files.has_content(target / name, files.sha256(content)):
+            files.write_bytes(target / name, content)
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except FileNotFoundError:
+        raise MissingFileError(f"Another process removed {source}. Run this again.") from None
+    except OSError:
+        shutil.copyfile(source, target)
+
+
+def _intact(manifest: Path) -> bool:
+    with suppress(CatalogError):
+        return bool(parse_manifest(files.read_bytes(manifest)))
+    return False
+
+
+def _assets_by_hash(root: Path) -> dict[str, Path]:
+    found = {}
+    for tag in folder.tags_in(root):
+        with suppress(CatalogError):
+            manifest = parse_manifest(files.read_bytes(root / tag / MANIFEST))
+            found |= {entry.sha256: root / tag / entry.filename for entry in manifest.entries}
+    return found
+
+
+def _tidy(root: Path, done: list[_Wanted]) -> None:
+    for file in done:
+        files.remove(root / _INCOMING / file.sha256)
+    partial = f"{files.PARTIAL_PREFIX}*"
+    for path in filter(files.is_abandoned, [*root.glob(partial), *root.glob(f"*/{partial}")]):
+        files.remove(path)
+    with suppress(OSError):
+        (root / _INCOMING).rmdir()

@@ -1,0 +1,159 @@
+"""The classes through which programs get a search space."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import msgspec
+
+from catalog import files
+from catalog.client.resolution import load_asset, resolve
+from catalog.client.source import Source
+from catalog.errors import MissingFileError, NetworkError, VerificationError
+from catalog.schema.manifest import Entry
+from catalog.schema.tags import parse_request
+from catalog.schema.versions import minor_version
+
+if TYPE_CHECKING:
+    from catalog.schema.space import SearchSpace
+
+
+class ResolutionMetadata(msgspec.Struct, frozen=True, kw_only=True):
+    """What `retrieve` found. A plain file has none of the fields that come from a manifest."""
+
+    compiler: str | None = None
+    compiler_version: str | None = None
+    variant: str | None = None
+    description: str | None = None
+    requested_tag: str | None = None
+    resolved_tag: str | None = None
+    filename: str
+    sha256: str
+    size_bytes: int
+    source: str
+    path: Path
+
+    def as_dict(self) -> dict[str, Any]:
+        """As plain values, ready for JSON."""
+        return {**msgspec.structs.asdict(self), "path": str(self.path)}
+
+
+class CatalogSearchSpace:
+    """One entry of a release. Constructing it does no I/O."""
+
+    compiler: ClassVar[str]
+
+    def __init__(
+        self, version: str | float = "13.3", variant: str = "default", tag: str = "latest"
+    ) -> None:
+        self.version = "auto" if str(version).strip().lower() == "auto" else minor_version(version)
+        self.variant = variant.strip().lower()
+        self.tag = tag.strip()
+        parse_request(tag)
+        self.resolution_metadata: ResolutionMetadata | None = None
+
+    def retrieve(self, *, refresh: bool = False) -> Path:
+        """The path of the verified asset. `refresh` asks the source again for tag and manifest."""
+        return self._retrieve(refresh)[0]
+
+    def load(self) -> "SearchSpace":
+        """The search space, less any control that the installed package does not describe."""
+        from catalog.schema.descriptions import trusted
+
+        return trusted(load_asset(*self._retrieve(refresh=False)))
+
+    def __repr__(self) -> str:
+        arguments = f"version={self.version!r}, variant={self.variant!r}, tag={self.tag!r}"
+        return f"{type(self).__name__}({arguments})"
+
+    def _retrieve(self, refresh: bool, source: Source | None = None) -> tuple[Path, Entry]:
+        version = _installed_version(self.compiler) if self.version == "auto" else self.version
+        release = resolve(self.tag, source, refresh=refresh)
+        entry = release.manifest.find(self.compiler, version, self.variant)
+        try:
+            path, kind = release.retrieve(entry)
+        except (VerificationError, MissingFileError) as error:
+            if refresh or release.cache is None:
+                raise
+            try:  # the remembered manifest may be of a release that was since replaced
+                return self._retrieve(refresh=True, source=source)
+            except NetworkError:
+                raise error from None
+        self.resolution_metadata = ResolutionMetadata(
+            compiler=entry.compiler,
+            compiler_version=entry.compiler_version,
+            variant=entry.variant,
+            description=entry.description,
+            requested_tag=self.tag,
+            resolved_tag=release.manifest.tag,
+            filename=entry.filename,
+            sha256=entry.sha256,
+            size_bytes=entry.size_bytes,
+            source=kind,
+            path=path,
+        )
+        return path, entry
+
+
+class PtxasSearchSpace(CatalogSearchSpace):
+    """ptxas's flags, and the PTX directives, pragmas and cache hints that it acts on."""
+
+    compiler = "ptxas"
+
+
+class NvccSearchSpace(CatalogSearchSpace):
+    """nvcc's front-end flags, and the ptxas flags that reach through it."""
+
+    compiler = "nvcc"
+
+
+class NvrtcSearchSpace(CatalogSearchSpace):
+    """NVRTC's front-end flags, and the ptxas flags that reach through it."""
+
+    compiler = "nvrtc"
+
+
+class TileirasSearchSpace(CatalogSearchSpace):
+    """The flags of tileiras, cuTile's assembler."""
+
+    compiler = "tileiras"
+
+
+class LocalSearchSpaceBin:
+    """A `.bin` file outside any release, such as one from `ciq-catalog probe -o`."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self.resolution_metadata: ResolutionMetadata | None = None
+
+    def retrieve(self) -> Path:
+        path = self.path.expanduser().absolute()
+        self.resolution_metadata = ResolutionMetadata(
+            filename=path.name,
+            sha256=files.sha256_file(path),
+            size_bytes=path.stat().st_size,
+            source="file",
+            path=path,
+        )
+        return path
+
+    def load(self) -> "SearchSpace":
+        from catalog.release.folder import read_space
+        from catalog.schema.descriptions import trusted
+
+        space = read_space(self.path.expanduser())
+        self.retrieve()
+        return trusted(space)
+
+
+Provider = CatalogSearchSpace | LocalSearchSpaceBin
+PROVIDERS: dict[str, type[CatalogSearchSpace]] = {
+    kind.compiler: kind
+    for kind in (PtxasSearchSpace, NvccSearchSpace, NvrtcSearchSpace, TileirasSearchSpace)
+}
+
+
+def _installed_version(compiler: str) -> str:
+    from catalog.compilers.discovery import find
+
+    return find(compiler).version

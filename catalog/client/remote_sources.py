@@ -1,0 +1,178 @@
+"""Releases on a server: a catalog folder over HTTP, or a repository on GitHub."""
+
+import re
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from catalog import files, limits, settings
+from catalog.client.source import Consumer, Source, T
+from catalog.errors import AccessError, InputError, MissingFileError, NotFoundError, warn
+from catalog.schema import documents
+from catalog.schema.manifest import INDEX
+
+if TYPE_CHECKING:
+    from catalog.client.http import Http
+
+API_HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
+
+
+class _Listed(msgspec.Struct):
+    tag_name: str
+    draft: bool = False
+    prerelease: bool = False
+
+
+class _Asset(msgspec.Struct):
+    name: str
+    url: str
+
+
+class _Release(msgspec.Struct):
+    assets_url: str
+
+
+class _RemoteSource(Source):
+    @cached_property
+    def _http(self) -> "Http":
+        # Imported late: it takes longer than all of a cache hit.
+        from catalog.client.http import Http
+
+        return Http()
+
+
+class HttpSource(_RemoteSource):
+    kind = "http"
+
+    def __init__(self, url: str) -> None:
+        self._base = url.removesuffix(INDEX).rstrip("/")
+        self.location = without_secrets(self._base)
+        if not re.match(r"(?i)https?://[^/]", url) or re.search(r"[?#]", url):
+            raise InputError(
+                f"{self.location} is not the URL of a catalog folder. Give an http:// or https:// "
+                "one without a query; for a folder on this machine, set CIQ_SEARCH_SPACES_DIR."
+            )
+
+    def tags(self) -> list[str]:
+        from catalog.release.folder import parse_index
+
+        def read(chunks: Any) -> bytes:
+            return b"".join(files.capped(chunks, limits.DOCUMENT_BYTES, INDEX))
+
+        try:
+            data = self._http.download(f"{self._base}/{INDEX}", read)
+        except MissingFileError:
+            raise MissingFileError(
+                f"{self.location} has no {INDEX}. Give the URL of the folder that `ciq-catalog "
+                "mirror` made, or pin a tag."
+            ) from None
+        return list(parse_index(data, f"{self.location}/{INDEX}").tags)
+
+    def _deliver(self, tag: str, name: str, consume: Consumer[T]) -> T:
+        return self._http.download(f"{self._base}/{tag}/{name}", consume)
+
+
+class GitHubSource(_RemoteSource):
+    kind = "github"
+
+    def __init__(self, repository: str) -> None:
+        self.repository = parse_repository(repository)
+        web, self._api = settings.github_urls()
+        self._web = f"{web}/{self.repository}"
+        self.location = without_secrets(self._web)
+        self._public_tags: set[str] = set()
+        self._private_assets: dict[str, dict[str, str]] = {}
+        self._token_refused = False
+
+    def tags(self) -> list[str]:
+        try:
+            releases = self._list(f"{self._api}/repos/{self.repository}/releases", _Listed)
+        except MissingFileError:
+            raise NotFoundError(
+                f"GitHub shows no repository {self.repository}. Check the name; for a private one, "
+                "set GH_TOKEN to a token that can read it."
+            ) from None
+        return [r.tag_name for r in releases if not r.draft and not r.prerelease]
+
+    def download_asset(self, url: str, consume: Consumer[T]) -> T:
+        """By the API's URL for it, which also serves private repositories and drafts."""
+        headers = {**API_HEADERS, "Accept": "application/octet-stream"}
+        return self._http.download(url, consume, headers, self._token_for(url))
+
+    def _deliver(self, tag: str, name: str, consume: Consumer[T]) -> T:
+        # The web address costs no API quota, but takes no token.
+        if tag not in self._private_assets:
+            try:
+                result = self._http.download(f"{self._web}/releases/download/{tag}/{name}", consume)
+            except (MissingFileError, AccessError):
+                if tag in self._public_tags or not settings.github_token():
+                    raise
+                self._private_assets[tag] = self._assets(tag)
+            else:
+                self._public_tags.add(tag)
+                return result
+        if name not in self._private_assets[tag]:
+            raise MissingFileError(f"{tag} of {self.repository} has no {name}. Tell its publisher.")
+        return self.download_asset(self._private_assets[tag][name], consume)
+
+    def _assets(self, tag: str) -> dict[str, str]:
+        release, _ = self._get(f"{self._api}/repos/{self.repository}/releases/tags/{tag}", _Release)
+        return {asset.name: asset.url for asset in self._list(release.assets_url, _Asset)}
+
+    def _list(self, url: str, kind: type[T]) -> list[T]:
+        items: list[T] = []
+        page: str | None = f"{url}?per_page=100"
+        for _ in range(limits.API_PAGES):
+            if page is None:
+                return items
+            batch, page = self._get(page, list[kind])  # type: ignore[valid-type]
+            items += batch
+        raise InputError(f"{without_secrets(url)} has over {limits.API_PAGES} pages. Pin a tag.")
+
+    def _get(self, url: str, kind: type[T]) -> tuple[T, str | None]:
+        token = self._token_for(url)
+        try:
+            data, next_page = self._http.page(url, API_HEADERS, token)
+        except AccessError:
+            if token is None:
+                raise
+            # GitHub refuses a stale token even where it needs none.
+            warn("GitHub refused the token in GH_TOKEN or GITHUB_TOKEN. Going on without it.")
+            self._token_refused = True
+            return self._get(url, kind)
+        name = without_secrets(url)
+        return documents.convert(documents.parse_json(data, name), kind, name), next_page
+
+    def _token_for(self, url: str) -> str | None:
+        """A response can name any URL, and the token belongs to the API's host alone."""
+        same_origin = url.lower().split("/")[:3] == self._api.lower().split("/")[:3]
+        return settings.github_token() if same_origin and not self._token_refused else None
+
+
+def parse_repository(text: str) -> str:
+    """`owner/name`, also from the repository's web or clone address."""
+    match = re.fullmatch(
+        r"(?:(?:\w+://)?(?:[^/@]+@)?(?:www\.)?(?P<host>[\w.-]+\.[\w-]+(?::\d+)?|localhost:\d+)[:/])?"
+        r"(?P<name>\w[\w-]*/(?!\.\.?(?:/|$))[\w.-]+?)(?:\.git)?(?(host)(?:/.*)?|/?)",
+        text.strip(),
+        re.ASCII,
+    )
+    if not match:
+        raise InputError(f"{without_secrets(text)!r} is not a repository. Write it as owner/name.")
+    if match["host"] and not is_on_github(f"https://{match['host']}"):
+        raise InputError(
+            f"{without_secrets(text)} is not on {settings.github_urls()[0]}. For GitHub "
+            "Enterprise, set CIQ_GITHUB_URL to its address."
+        )
+    return match["name"]
+
+
+def is_on_github(url: str) -> bool:
+    hosts = [without_secrets(u).lower().split("/")[2] for u in (url, settings.github_urls()[0])]
+    return hosts[0].removeprefix("www.") == hosts[1]
+
+
+def without_secrets(text: str) -> str:
+    """Drop credentials, and the query in which storage hosts carry a signature."""
+    return re.sub(r"\?\S*", "", re.sub(r"(?<=://)[^/\s]*@", "", text))

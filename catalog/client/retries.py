@@ -1,0 +1,89 @@
+"""When to try a request again, and what to call a failure. The publisher shares these."""
+
+import time
+from email.utils import parsedate_to_datetime
+
+import requests
+
+from catalog import limits
+from catalog.client.remote_sources import without_secrets
+from catalog.errors import NetworkError
+
+
+class TransientError(NetworkError):
+    """A failure that may pass. `wait` is how long the server asked us to leave it alone."""
+
+    def __init__(self, message: str, wait: float | None = None, rate_limited: bool = False) -> None:
+        super().__init__(message)
+        self.wait, self.rate_limited = wait, rate_limited
+
+
+def pause(error: TransientError, attempt: int, tries: int, longest_wait: float) -> None:
+    """Sleep before the next try, or raise the error when there is to be none."""
+    wait = max(error.wait or 0, limits.RETRY_PAUSE_SECONDS * 2**attempt)
+    if attempt + 1 >= tries or wait > longest_wait:
+        raise error
+    time.sleep(wait)
+
+
+def transient_failure(
+    response: requests.Response, url: str, text: str = ""
+) -> TransientError | None:
+    status, headers, url = response.status_code, response.headers, without_secrets(url)
+    wait = _seconds(headers.get("Retry-After"))
+    exhausted = headers.get("X-RateLimit-Remaining") == "0"
+    limited = exhausted or wait is not None or "rate limit" in text.lower()
+    if status == 429 or (status == 403 and limited):
+        reset = headers.get("X-RateLimit-Reset", "")
+        if wait is None and exhausted and reset.isdecimal():
+            wait = _bounded(int(reset) - time.time() + 1)
+        wait = limits.UNSTATED_WAIT_SECONDS if wait is None else wait
+        until = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(time.time() + wait))
+        advice = "Wait, set GH_TOKEN for a higher limit, or pin a tag, which needs no API call."
+        return TransientError(
+            f"{url} hit a rate limit, which resets at {until}. {advice}", wait, True
+        )
+    if status >= 500 or status == 408:
+        return TransientError(
+            f"{url} answered {status}: the server has a fault. Try again later.", wait
+        )
+    return None
+
+
+def connection_failure(error: BaseException, url: str) -> NetworkError:
+    url, detail = without_secrets(url), without_secrets(str(_root_cause(error)))
+    # The first two are kinds of ConnectionError, but neither means that the network is down.
+    if isinstance(error, requests.exceptions.SSLError) and "CERTIFICATE_VERIFY" in str(error):
+        return NetworkError(
+            f"The certificate of {url} is from an unknown certificate authority, or is not valid "
+            f"({detail}). Set REQUESTS_CA_BUNDLE to your site's certificates."
+        )
+    if isinstance(error, requests.exceptions.ProxyError):
+        return NetworkError(
+            f"The proxy failed on the way to {url} ({detail}). Check HTTPS_PROXY, HTTP_PROXY and NO_PROXY."
+        )
+    cause = "timed out" if "timed out" in str(error).lower() else f"failed ({detail})"
+    return TransientError(f"The connection to {url} {cause}. Check the network, or use a mirror.")
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    while inner := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
+        if isinstance(inner, NetworkError | LookupError):  # an earlier failure that we handled
+            break
+        error = inner
+    return error
+
+
+def _seconds(retry_after: str | None) -> float | None:
+    if retry_after is None:
+        return None
+    if retry_after.strip().isdecimal():
+        return _bounded(float(retry_after))
+    try:
+        return _bounded(parsedate_to_datetime(retry_after).timestamp() - time.time())
+    except ValueError:
+        return None
+
+
+def _bounded(seconds: float) -> float:
+    return min(max(seconds, 0), 366 * 86_400)

@@ -1,0 +1,39 @@
+"""The one interface behind which folders, archives and servers offer releases."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from catalog import files, limits
+from catalog.errors import InputError, MissingFileError
+from catalog.schema.tags import is_safe_name
+
+T = TypeVar("T")
+Consumer = Callable[[Iterable[bytes]], T]
+
+
+class Source(ABC):
+    kind: str
+    location: str  # shown to users, and keeps sources apart in the cache; never holds a secret
+
+    @abstractmethod
+    def tags(self) -> list[str]:
+        """The releases that count for `latest`, in any order."""
+
+    @abstractmethod
+    def _deliver(self, tag: str, name: str, consume: Consumer[T]) -> T:
+        """Give a file's bytes to `consume`, perhaps again after a fault; or MissingFileError."""
+
+    def fetch(self, tag: str, name: str, limit: int, consume: Consumer[T]) -> T:
+        if not is_safe_name(tag) or not is_safe_name(name):
+            raise InputError(
+                f"{self.location} offers {tag!r}/{name!r}, which is not a usable name."
+            )
+        return self._deliver(tag, name, lambda chunks: consume(files.capped(chunks, limit, name)))
+
+    def read(self, tag: str, name: str) -> bytes | None:
+        """A small file, or None where the release does not have it."""
+        try:
+            return self.fetch(tag, name, limits.DOCUMENT_BYTES, b"".join)
+        except MissingFileError:
+            return None

@@ -1,0 +1,1 @@
+"""Find, install and run compilers; edit PTX; fingerprint cubins; apply recipes."""

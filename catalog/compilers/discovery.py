@@ -1,0 +1,93 @@
+"""Where compilers are looked for, in the order that docs/toolchains.md gives."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from catalog import settings
+from catalog.compilers import nvcc
+from catalog.compilers.compiler import Compiler, identify, toolkit_root
+from catalog.errors import CatalogError, NotFoundError
+from catalog.schema.versions import is_within, natural_key
+
+_SYSTEM_TOOLKIT = Path("/usr/local/cuda")
+
+
+def find(name: str, version: str | None = None, given: Path | None = None) -> Compiler:
+    """The first compiler of a kind. With `given`, that one or its neighbour in the same toolkit."""
+    if given:
+        return _from_given(name, given)
+    for _, compiler in installed(name, version):
+        return compiler
+    raise NotFoundError(
+        f"No {name}{f' {version}' if version else ''} was found. Run `ciq-catalog toolchain "
+        f"install {name} {version or '13.3'}`, or give one with --compiler."
+    )
+
+
+def installed(name: str, version: str | None = None) -> Iterator[tuple[str, Compiler]]:
+    """Each working compiler of a kind, with where it was found."""
+    seen = set()
+    for place, path in _paths(name):
+        if (real := path.resolve()) not in seen:
+            seen.add(real)
+            with suppress(CatalogError):
+                compiler = identify(path)
+                if compiler.name == name and (not version or is_within(compiler.build, version)):
+                    yield place, compiler
+
+
+def in_folder(name: str, root: Path) -> list[Path]:
+    """The compilers in a toolkit, a conda prefix or a folder of wheels."""
+    file = "lib*/libnvrtc.so.*" if name == "nvrtc" else f"bin/{name}"
+    return [*sorted(root.glob(file)), *sorted(root.glob(f"nvidia/*/{file}"), reverse=True)]
+
+
+def ptxas_for(frontend: Compiler) -> Compiler:
+    """The ptxas that gives the same code as this front end's own last step."""
+    if frontend.name == "nvcc":
+        return identify(nvcc.own_ptxas(frontend))
+    for path in in_folder("ptxas", toolkit_root(frontend)):
+        return identify(path)
+    return find("ptxas", frontend.version)
+
+
+def _from_given(name: str, given: Path) -> Compiler:
+    given = given.expanduser()
+    if not given.exists() and (on_path := shutil.which(given)):
+        given = Path(on_path)
+    if given.is_dir():
+        roots = [given, given.parent]  # a toolkit, or its bin folder
+    else:
+        compiler = identify(given)
+        if compiler.name == name:
+            return compiler
+        if name == "ptxas":
+            return ptxas_for(compiler)
+        roots = [toolkit_root(compiler)]
+    for path in (path for root in roots for path in in_folder(name, root)):
+        return identify(path)
+    raise NotFoundError(
+        f"This needs {name}, and there is none at or beside {given}. Give one with --compiler; "
+        f"`ciq-catalog toolchain install {name} 13.3` installs one."
+    )
+
+
+def _paths(name: str) -> Iterator[tuple[str, Path]]:
+    if home := settings.cuda_home():
+        yield from (("CUDA_HOME", path) for path in in_folder(name, home))
+    for folder in filter(None, os.get_exec_path()):
+        if name == "nvrtc" and shutil.which("nvcc", path=folder):
+            yield from (("PATH", path) for path in in_folder(name, Path(folder).parent))
+        elif found := shutil.which(name, path=folder):
+            yield "PATH", Path(found)
+    kits = settings.toolchain_folder().glob("[a-z]*-[0-9]*")
+    for kit in sorted(kits, key=lambda kit: natural_key(kit.name.split("-")[1]), reverse=True):
+        yield from (("toolchain", path) for path in in_folder(name, kit))
+    for entry in sys.path:
+        if Path(entry, "nvidia").is_dir():
+            yield from (("wheel", path) for path in in_folder(name, Path(entry)))
+    yield from (("system", path) for path in in_folder(name, _SYSTEM_TOOLKIT))

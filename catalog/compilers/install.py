@@ -1,0 +1,139 @@
+"""Install NVIDIA's own builds into our data folder, through pip or micromamba."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from catalog import files, limits, processes, progress, settings
+from catalog.compilers import discovery, nvcc, nvrtc, ptxas, tileiras
+from catalog.compilers.compiler import Compiler, identify, toolkit_root
+from catalog.errors import CompilerError
+from catalog.schema.versions import is_within, minor_version, natural_key
+
+# On their own, the 13.x wheels pull in companions from newer releases, which they cannot use.
+_COMPANIONS = {
+    "nvcc": "nvcc,nvvm,crt,cudart,cccl",
+    "nvrtc": "nvrtc,crt,cudart,cccl",
+    "tileiras": "tileiras",
+}
+_FIRST_UNSUFFIXED = 13
+_PROOF = "#include <cuda_fp16.h>\n__global__ void k(__half* x) { x[0] = x[1]; }\n"
+
+
+def install(name: str, version: str, wheels: Path | None = None) -> Compiler:
+    """Install a minor version or an exact build, unless we have already."""
+    major = int(version.split(".")[0])
+    kit = "nvcc" if name == "ptxas" and major >= _FIRST_UNSUFFIXED else name
+    root = settings.toolchain_folder()
+    if compiler := _present(name, kit, version):
+        return compiler
+    progress.say(f"Installing {name} {version} into {root}")
+    staging = root / f"{files.PARTIAL_PREFIX}{kit}"
+    with files.writing(root), files.scratch_folder(staging) as folder:
+        if name == "nvcc" and major < _FIRST_UNSUFFIXED:
+            _micromamba(version, folder / kit)
+        else:
+            _pip(requirements(kit, version), folder / kit, wheels)
+        compiler = _only(kit, folder / kit)
+        if kit == "tileiras":
+            _link_nvvm(toolkit_root(compiler))
+        _prove(compiler)
+        target = root / f"{kit}-{compiler.build}"
+        # Another process may have won the race; a damaged folder is replaced.
+        if not _present(name, kit, compiler.build):
+            files.remove(target)
+            (folder / kit).rename(target)
+    return _only(name, target)
+
+
+def requirements(kit: str, version: str) -> list[str]:
+    major, minor = int(version.split(".")[0]), minor_version(version)
+    exact = f"=={minor}.*" if version == minor else f"=={version}"
+    if major >= _FIRST_UNSUFFIXED:
+        return [f"{wheel_name(kit, major)}{exact}", f"cuda-toolkit[{_COMPANIONS[kit]}]=={minor}.*"]
+    headers = [f"nvidia-cuda-runtime-cu{major}=={minor}.*"] if kit == "nvrtc" else []
+    return [f"{wheel_name(kit, major)}{exact}", *headers]
+
+
+def wheel_name(name: str, major: int) -> str:
+    wheel = f"nvidia-cuda-{'nvcc' if name == 'ptxas' else name}"
+    return wheel if major >= _FIRST_UNSUFFIXED else f"{wheel}-cu{major}"
+
+
+def offered_builds(name: str) -> list[str]:
+    """The current builds that the user's package index offers, oldest first."""
+    wheel = wheel_name(name, _FIRST_UNSUFFIXED)
+    finished = processes.run([sys.executable, "-m", "pip", "index", "versions", wheel])
+    listing = re.search(r"Available versions: (.*)", finished.stdout)
+    if not listing:
+        raise CompilerError(f"pip could not list {wheel}: it {finished.failure}\nCheck its index.")
+    return sorted(re.findall(r"\b\d+\.\d+\.\d+(?=,|$)", listing[1].strip()), key=natural_key)
+
+
+def _present(name: str, kit: str, version: str) -> Compiler | None:
+    folders = settings.toolchain_folder().glob(f"{kit}-*")
+    for folder in sorted(folders, key=lambda folder: natural_key(folder.name), reverse=True):
+        if is_within(folder.name.removeprefix(f"{kit}-"), version):
+            for path in discovery.in_folder(name, folder):
+                return identify(path)
+    return None
+
+
+def _only(name: str, folder: Path) -> Compiler:
+    for path in discovery.in_folder(name, folder):
+        return identify(path)
+    raise CompilerError(f"NVIDIA's packages of that version hold no {name}. Try another version.")
+
+
+def _pip(wanted: list[str], folder: Path, wheels: Path | None) -> None:
+    local = ["--no-index"] if wheels or settings.offline() else []
+    local += ["--find-links", str(wheels)] if wheels else []
+    options = ["--quiet", "--no-compile", "--only-binary=:all:", "--no-user", *local]
+    command = [sys.executable, "-m", "pip", "install", *options, "--target", str(folder), *wanted]
+    _run_installer("pip", command, wanted[0])
+
+
+def _micromamba(version: str, folder: Path) -> None:
+    if settings.offline() or not shutil.which("micromamba"):
+        raise CompilerError(
+            f"No wheel holds nvcc {version}, and conda-forge's build needs micromamba and a "
+            "network. Install micromamba, or use nvcc 13 or an existing toolkit."
+        )
+    wanted = f"cuda-nvcc-impl={version}"
+    options = ["--quiet", "--yes", "--override-channels", "--channel", "conda-forge"]
+    _run_installer(
+        "micromamba", ["micromamba", "create", *options, "-p", str(folder), wanted], wanted
+    )
+
+
+def _run_installer(tool: str, command: list[str], wanted: str) -> None:
+    finished = processes.run(command, timeout=limits.INSTALL_SECONDS)
+    if not finished.ok:
+        raise CompilerError(
+            f"{tool} could not install {wanted}: it {finished.failure}\nCheck the version and "
+            f"{tool}'s index settings. NVIDIA's compilers need Linux."
+        )
+
+
+def _link_nvvm(root: Path) -> None:
+    """tileiras 13.1 looks for NVVM where a toolkit has it, which is not where its wheel does."""
+    link = root / "nvvm/lib64/libnvvm.so"
+    for library in root.glob("lib/libnvvm.so.*"):
+        if not link.exists():
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(f"../../lib/{library.name}")
+
+
+def _prove(compiler: Compiler) -> None:
+    """A small compile, since an install can succeed with parts that do not work together."""
+    if compiler.name == "tileiras":
+        tileiras.assemble(compiler, tileiras.tiny_bytecode(), "sm_100", []).checked()
+    elif compiler.name == "nvrtc":
+        nvrtc.compile_source(compiler.path, "__global__ void k() {}", ["-arch=sm_80"]).checked()
+    elif compiler.name == "ptxas":
+        ptxas.assemble(compiler, ptxas.tiny_module(compiler, "sm_80"), "sm_80", []).checked()
+    else:
+        with files.scratch_folder() as folder:
+            (folder / "proof.cu").write_text(_PROOF)
+            nvcc.run(compiler, ["-cubin", "-arch=sm_80", folder / "proof.cu"]).checked()

@@ -1,0 +1,84 @@
+"""Kernel names: mangled, demangled, and as users write them."""
+
+import ctypes
+import re
+from collections.abc import Iterable
+from functools import cache
+
+_ANONYMOUS = "(anonymous namespace)::"
+
+
+@cache
+def signature(mangled: str) -> str:
+    """A kernel's demangled signature, which unlike its symbol is the same in every folder."""
+    symbol = re.sub(r"^__nv_static_\d+_.*?_(?=_Z)", "", mangled)  # static, under -rdc
+    text = _demangle(symbol) if symbol.startswith("_Z") else None
+    return re.sub(r"_INTERNAL_\w+::", "", text or symbol)
+
+
+def cpp_name(kernel: str) -> str:
+    """`void ns::scale<float>(float*)` as source code names it: `ns::scale<float>`."""
+    return _split(kernel)[0].removeprefix("void ").replace(_ANONYMOUS, "")
+
+
+def parameter_types(kernel: str) -> list[str] | None:
+    """The C++ types in a signature. An `extern "C"` kernel has none."""
+    inside = _split(kernel)[1]
+    if inside is None:
+        return None
+    types, depth = [""], 0
+    for character in inside:
+        depth += (character in "<(") - (character in ">)")
+        if character == "," and depth == 0:
+            types.append("")
+        else:
+            types[-1] += character
+    return [text.strip() for text in types if text.strip()]
+
+
+def matching(wanted: str, symbols: Iterable[str]) -> list[str]:
+    """The symbols that a name means: exact matches, or else those that it abbreviates."""
+    spellings = {symbol: _spellings(symbol) for symbol in symbols}
+    for forms in zip(*spellings.values(), strict=True):
+        if found := [s for s, form in zip(spellings, forms, strict=True) if form == _plain(wanted)]:
+            return found
+    return []
+
+
+def _spellings(symbol: str) -> list[str]:
+    """From the most exact to the least."""
+    name = _plain(cpp_name(signature(symbol)))
+    bare, bracket, arguments = name.partition("<")
+    short = bare.rpartition("::")[2]
+    return [symbol, _plain(signature(symbol)), name, bare, short + bracket + arguments, short]
+
+
+def _plain(name: str) -> str:
+    """Drop what two spellings of one name differ in: spaces, casts and literal suffixes."""
+    name = name.strip().removeprefix("void ").replace(_ANONYMOUS, "").removeprefix("::")
+    name = re.sub(r"(?<=[<, ])\([\w: ]+\)(?=-?\d)|(?<=\d)[uUlL]+(?=\s*[,>])", "", name)
+    return re.sub(r"\s", "", name.replace("unsigned int", "unsigned"))
+
+
+def _split(kernel: str) -> tuple[str, str | None]:
+    depth = 0
+    if kernel.endswith(")"):
+        for index in reversed(range(len(kernel))):
+            depth += (kernel[index] == ")") - (kernel[index] == "(")
+            if depth == 0:
+                return kernel[:index], kernel[index + 1 : -1]
+    return kernel, None
+
+
+def _demangle(symbol: str) -> str | None:
+    try:
+        runtime = ctypes.CDLL("libstdc++.so.6")
+    except OSError:
+        return None
+    demangle = runtime["__cxa_demangle"]
+    demangle.restype = ctypes.c_void_p
+    text = ctypes.c_void_p(demangle(symbol.encode(), None, None, None))
+    try:
+        return ctypes.string_at(text).decode() if text else None
+    finally:
+        runtime.free(text)

@@ -1,0 +1,37 @@
+"""Run tileiras, or any program that behaves like it."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from catalog import files, limits, processes
+from catalog.compilers.compiler import Compiler
+from catalog.compilers.output import Output
+from catalog.schema.versions import natural_key
+
+
+def assemble(
+    tileiras: Compiler,
+    bytecode: bytes,
+    architecture: str,
+    arguments: Sequence[str],
+    timeout: float = limits.COMPILE_SECONDS,
+) -> Output:
+    with files.scratch_folder() as folder:
+        source, cubin = folder / "kernel.tilebc", folder / "kernel.cubin"
+        source.write_bytes(bytecode)
+        command = [str(tileiras.path), str(source), "--gpu-name", architecture, *arguments]
+        # It would take its ptxas and NVVM from a CUDA_HOME of any other version.
+        own_toolkit = {"CUDA_HOME": str(tileiras.path.resolve().parent.parent)}
+        has_toolkit = tileiras.path.resolve().with_name("ptxas").exists()
+        environment = own_toolkit if has_toolkit else None
+        finished = processes.run([*command, "-o", cubin], env=environment, timeout=timeout)
+        return Output.collect(str(tileiras), finished, cubin)
+
+
+def architectures(tileiras: Compiler) -> list[str]:
+    return sorted(set(re.findall(r"\bsm_[0-9]+\b", tileiras.ask("--help"))), key=natural_key)
+
+
+def tiny_bytecode() -> bytes:
+    return Path(__file__).with_name("tiny.tilebc").read_bytes()

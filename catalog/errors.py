@@ -1,0 +1,72 @@
+"""Every expected failure. A message names the cause and the next step."""
+
+import warnings
+from collections.abc import Sequence
+
+
+class CatalogError(Exception):
+    """The root of all expected failures."""
+
+
+class InputError(CatalogError, ValueError):
+    """An argument, setting or file cannot be used as it is."""
+
+
+class VerificationError(CatalogError, ValueError):
+    """Bytes are not what they should be, or are not vouched for."""
+
+    @classmethod
+    def listing(cls, subject: object, problems: Sequence[str], advice: str) -> "VerificationError":
+        lines = "".join(f"\n  - {problem}" for problem in problems)
+        return cls(f"{subject} failed verification:{lines}\n{advice}")
+
+
+class NotFoundError(CatalogError, LookupError):
+    """No such tag, entry, kernel or compiler."""
+
+
+class MissingFileError(NotFoundError, FileNotFoundError):
+    """A file or folder is absent."""
+
+
+class NetworkError(CatalogError):
+    """A server could not be reached, or did not deliver."""
+
+
+class AccessError(NetworkError):
+    """A server wants credentials, or other ones."""
+
+
+class StorageError(CatalogError, OSError):
+    """A file could not be written."""
+
+
+class CompilerError(CatalogError):
+    """A compiler could not be installed or run, or refused its input."""
+
+
+class RecipeError(CatalogError):
+    """A recipe does not fit the build that it was given."""
+
+
+class PublishError(CatalogError):
+    """A release was not published."""
+
+
+class TuningError(CatalogError):
+    """A search cannot start or go on."""
+
+
+class CatalogWarning(UserWarning):
+    """Work goes on, in a way that the user should know about."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, CatalogWarning, stacklevel=3)
+
+
+def missing_extra(extra: str, purpose: str) -> CatalogError:
+    return CatalogError(
+        f"{purpose} needs the `{extra}` extra. Install this package again with it: "
+        f"pip install '.[{extra}]' in its checkout."
+    )

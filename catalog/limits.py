@@ -1,0 +1,38 @@
+"""Every size and time limit. docs/reference.md states them for users."""
+
+KIB = 1024
+MIB = 1024 * KIB
+GIB = 1024 * MIB
+
+DOCUMENT_BYTES = 16 * MIB  # manifests, checksums, indexes, recipes and TOML files
+COMPILE_COMMANDS_BYTES = 512 * MIB
+API_PAGE_BYTES = 128 * MIB  # one page lists 100 releases with all their assets
+API_PAGES = 1000
+ASSET_BYTES = 2 * GIB  # GitHub's own cap
+SEARCH_SPACE_BYTES = 16 * MIB  # an open `.bin`, both packed and unpacked
+ACF_BYTES = 64 * MIB
+SOURCE_BYTES = 256 * MIB
+ARCHIVE_BYTES = 64 * GIB
+ARCHIVE_DIRECTORY_BYTES = 16 * MIB  # about 100,000 files
+NAME_CHARACTERS = 200
+RELEASE_FILES = 1000  # also GitHub's
+CHUNK_BYTES = MIB
+
+CONNECT_SECONDS = 10.0
+STALL_SECONDS = 30.0  # a transfer must deliver STALL_BYTES in each such period
+STALL_BYTES = 30 * KIB
+UPLOAD_SECONDS = 600.0
+HTTP_TRIES = 4
+RETRY_PAUSE_SECONDS = 0.5  # doubles with each try
+CLIENT_WAIT_SECONDS = 30.0  # a longer Retry-After is reported rather than waited for
+UNSTATED_WAIT_SECONDS = 60.0  # what GitHub asks for after a rate limit that names no time
+PUBLISHER_TRIES = 6
+PUBLISHER_WAIT_SECONDS = 900.0
+PARALLEL_DOWNLOADS = 16
+
+COMPILE_SECONDS = 600.0
+PROBE_SECONDS = 120.0
+INSTALL_SECONDS = 3600.0
+CANDIDATE_SECONDS = 60.0
+WORKER_START_SECONDS = 300.0
+ABANDONED_SECONDS = 86_400.0

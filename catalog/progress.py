@@ -1,0 +1,52 @@
+"""The one way to show progress: a bar on a terminal, and plain lines in a command's log."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_one_bar = threading.Lock()
+_verbose = False
+
+
+def enable() -> None:
+    """Report progress even where standard error is no terminal. Commands do; the library not."""
+    global _verbose
+    _verbose = True
+
+
+def say(message: str) -> None:
+    if _verbose:
+        print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def bar(label: str, total: float | None) -> Iterator[Callable[[float], None]]:
+    """Yield a function that advances the bar. Inside another bar, this one stays silent."""
+    if not _one_bar.acquire(blocking=False):
+        yield lambda _: None
+        return
+    try:
+        if sys.stderr is not None and sys.stderr.isatty():
+            yield from _drawn(label, total)
+        else:
+            say(f"{label} ...")
+            yield lambda _: None
+    finally:
+        _one_bar.release()
+
+
+def _drawn(label: str, total: float | None) -> Iterator[Callable[[float], None]]:
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+    )
+    console = Console(stderr=True)
+    with progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as ui:
+        task = ui.add_task(label, total=total)
+        yield lambda amount: ui.advance(task, amount)

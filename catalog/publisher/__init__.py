@@ -1,0 +1,1 @@
+"""From a release folder to a GitHub release that is whole or invisible."""

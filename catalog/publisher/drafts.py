@@ -1,0 +1,105 @@
+"""Fill one draft, and publish it in one step.
+
+Runs may race, and may share a draft. They are safe because a draft only ever gains the files of
+the manifest that its notes name: no run removes a file that another could be counting on.
+"""
+
+import itertools
+from contextlib import suppress
+
+from catalog import limits, progress
+from catalog.client import retries
+from catalog.errors import PublishError
+from catalog.publisher.github import ConflictError, RemoteAsset, RemoteRelease, Repository
+from catalog.release.folder import Release
+
+
+def marker(release: Release) -> str:
+    return f"<!-- ciq-catalog manifest sha256:{release.manifest_sha256} -->"
+
+
+class Drafts:
+    def __init__(self, repository: Repository, release: Release) -> None:
+        self._repository, self._release = repository, release
+        self._created: list[RemoteRelease] = []  # a new draft can be missing from the list
+
+    def resumable(self) -> RemoteRelease | None:
+        """The oldest draft of this very manifest that holds nothing wrong."""
+        for draft in self._ours():
+            with suppress(ConflictError):
+                assets = self._repository.assets(draft)
+                if all(map(self.matches, assets.values())):
+                    return draft
+        return None
+
+    def create(self, notes: str, prerelease: bool, target: str | None) -> RemoteRelease:
+        body = f"{marker(self._release)}\n\n{notes}"
+        self._created.append(
+            self._repository.create_draft(self._release.manifest.tag, body, prerelease, target)
+        )
+        return self._created[-1]
+
+    def missing(self, remote: RemoteRelease) -> list[str]:
+        """The files that a release lacks, or has with other bytes. The manifest comes last."""
+        assets = self._repository.assets(remote)
+        return [
+            name
+            for name in self._release.digests
+            if not (name in assets and self.matches(assets[name]))
+        ]
+
+    def fill(self, draft: RemoteRelease) -> list[str]:
+        names = self.missing(draft)
+        with progress.bar(f"Uploading {len(names)} files", len(names)) as advance:
+            for name in names:
+                self._upload(draft, name)
+                advance(1)
+        if wrong := self.missing(draft):
+            raise ConflictError(
+                f"GitHub does not hold the bytes that were sent for {', '.join(wrong)}."
+            )
+        return names
+
+    def remove_abandoned(self, holder: RemoteRelease) -> None:
+        """Safe once a release holds the tag: no draft of that tag can be published any more."""
+        for draft in self._ours():
+            if draft.id != holder.id:
+                with suppress(PublishError, retries.TransientError):  # the next run tries again
+                    self._repository.delete(draft.url)
+
+    def matches(self, asset: RemoteAsset) -> bool:
+        digest = self._release.digests.get(asset.name)
+        return (
+            digest is not None
+            and asset.state == "uploaded"
+            and asset.size == (self._release.folder / asset.name).stat().st_size
+            and self._repository.sha256(asset) == digest
+        )
+
+    def _ours(self) -> list[RemoteRelease]:
+        known = {r.id: r for r in (*self._created, *self._repository.releases())}
+        tag, mark = self._release.manifest.tag, marker(self._release)
+        return [
+            r
+            for _, r in sorted(known.items())
+            if r.draft and r.tag_name == tag and mark in (r.body or "")
+        ]
+
+    def _upload(self, draft: RemoteRelease, name: str) -> None:
+        for attempt in itertools.count():
+            try:
+                self._repository.upload(draft, self._release.folder / name)
+                return
+            except ConflictError:
+                asset = self._repository.assets(draft).get(name)
+                if asset and self.matches(asset):
+                    return  # another run was quicker
+                raise
+            except retries.TransientError as error:
+                retries.pause(error, attempt, limits.PUBLISHER_TRIES, limits.PUBLISHER_WAIT_SECONDS)
+                asset = self._repository.assets(draft).get(name)
+                if asset and self.matches(asset):
+                    return  # only the reply was lost
+                # The stub of our own broken upload. A refusal for rate left none: it is another's.
+                if asset and asset.state != "uploaded" and not error.rate_limited:
+                    self._repository.delete(asset.url)

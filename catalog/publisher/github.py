@@ -1,0 +1,228 @@
+"""The calls that publishing makes, through github3.py, with help where it needs some."""
+
+import itertools
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import github3
+import msgspec
+import requests
+from github3.repos.release import Release as ReleaseModel
+from github3.session import GitHubSession
+
+from catalog import files, limits, settings
+from catalog.client import retries
+from catalog.client.http import TokenSession, bearer, require_network
+from catalog.client.remote_sources import API_HEADERS, GitHubSource
+from catalog.errors import PublishError
+
+T = TypeVar("T")
+
+_SECONDS_BETWEEN_WRITES = 1.0  # github.com's advice; Enterprise servers have no such limit
+
+
+class RemoteRelease(msgspec.Struct, frozen=True):
+    id: int
+    tag_name: str
+    url: str
+    html_url: str
+    assets_url: str
+    draft: bool
+    prerelease: bool
+    body: str | None = None
+
+
+class RemoteAsset(msgspec.Struct, frozen=True):
+    name: str
+    url: str
+    state: str
+    size: int
+    digest: str | None = None
+
+
+class ConflictError(PublishError):
+    """GitHub's state is not what we last saw: something is gone, or exists already."""
+
+
+class _Session(TokenSession, GitHubSession):  # type: ignore[misc]
+    pass
+
+
+class Repository:
+    """Reads are tried again here. A write is tried once: its caller must look before repeating."""
+
+    def __init__(self, name: str) -> None:
+        self.source = GitHubSource(name)
+        self.name = self.source.repository
+        api, token = settings.github_urls()[1], settings.github_token()
+        require_network(api)
+        if token is None:
+            raise PublishError(
+                f"There is no token. Set GH_TOKEN to one with `contents: write` on {self.name}."
+            )
+        self._session = _Session(
+            default_connect_timeout=limits.CONNECT_SECONDS,
+            default_read_timeout=limits.UPLOAD_SECONDS,
+        )
+        self._session.base_url, self._session.auth = api, bearer(token)
+        self._session.headers.update(API_HEADERS)
+        self._paced = api.endswith(("://api.github.com", ".ghe.com"))
+        self._model = self._read(self._open)
+        self._url = self._model.url  # differs from the name's if the repository was renamed
+        self._models: dict[int, Any] = {}
+
+    def releases(self) -> list[RemoteRelease]:
+        return [self._release(raw) for raw in self._list(f"{self._url}/releases")]
+
+    def published(self, tag: str) -> RemoteRelease | None:
+        try:
+            return self._release(self._get(f"{self._url}/releases/tags/{tag}").json())
+        except ConflictError:
+            return None
+
+    def reread(self, release: RemoteRelease) -> RemoteRelease:
+        return self._release(self._get(release.url).json())
+
+    def assets(self, release: RemoteRelease) -> dict[str, RemoteAsset]:
+        return {
+            raw["name"]: msgspec.convert(raw, RemoteAsset) for raw in self._list(release.assets_url)
+        }
+
+    def sha256(self, asset: RemoteAsset) -> str:
+        if asset.digest and asset.digest.startswith("sha256:"):
+            return asset.digest.removeprefix("sha256:")
+        return self.source.download_asset(
+            asset.url,
+            lambda chunks: files.sha256_chunks(files.capped(chunks, asset.size, asset.name)),
+        )
+
+    def create_draft(
+        self, tag: str, notes: str, prerelease: bool, target: str | None
+    ) -> RemoteRelease:
+        created = self._write(
+            lambda: self._model.create_release(
+                tag, target, tag, notes, draft=True, prerelease=prerelease
+            )
+        )
+        if created is None:  # github3.py's answer to a 404
+            raise self._forbidden("404")
+        return self._release(created.as_dict())
+
+    def upload(self, release: RemoteRelease, path: Path) -> None:
+        # Opened for each try: a file at its end would be sent with no length.
+        with path.open("rb") as stream:
+            model = self._models[release.id]
+            asset = self._write(
+                lambda: model.upload_asset("application/octet-stream", path.name, stream)
+            )
+        if asset is None:
+            raise ConflictError(f"The draft of {release.tag_name} is gone.")
+        if asset.name != path.name:
+            raise PublishError(f"GitHub stored {path.name} as {asset.name}. Rename the file.")
+
+    def publish(
+        self, release: RemoteRelease, prerelease: bool, target: str | None
+    ) -> RemoteRelease:
+        # github3.py lacks make_latest. Without tag_name, GitHub may drop the draft's tag.
+        change = {"tag_name": release.tag_name, "draft": False, "make_latest": "false"}
+        change |= {"prerelease": prerelease, **({"target_commitish": target} if target else {})}
+        answer = self._write(lambda: _checked(self._session.patch(release.url, json=change)))
+        return self._release(answer.json())
+
+    def delete(self, url: str) -> None:
+        self._write(lambda: _checked(self._session.delete(url)))
+
+    def _open(self) -> Any:
+        try:
+            model = github3.GitHub(session=self._session).repository(*self.name.split("/"))
+        except github3.exceptions.NotFoundError:
+            raise PublishError(
+                f"GitHub shows no repository {self.name} to this token. Check the name, and that "
+                "the token has access to it."
+            ) from None
+        return model
+
+    def _release(self, raw: dict[str, Any]) -> RemoteRelease:
+        # github3.py fails on a release whose author's account was deleted.
+        author = raw.get("author") or self._model.owner.as_dict()
+        self._models[raw["id"]] = ReleaseModel(
+            {**raw, "author": author, "assets": []}, self._session
+        )
+        return msgspec.convert(raw, RemoteRelease)
+
+    def _list(self, url: str) -> list[dict[str, Any]]:
+        page = self._get(f"{url}?per_page=100")
+        items = list(page.json())
+        while following := page.links.get("next"):
+            page = self._get(following["url"])
+            items += page.json()
+        return items
+
+    def _get(self, url: str) -> requests.Response:
+        if url.split("/")[:3] != self._url.split("/")[:3]:
+            raise PublishError(
+                "The API pointed at another host, which gets no token. Check CIQ_GITHUB_API_URL."
+            )
+        return self._read(lambda: _checked(self._session.get(url)))
+
+    def _read(self, call: Callable[[], T]) -> T:
+        for attempt in itertools.count():
+            try:
+                return self._once(call)
+            except retries.TransientError as error:
+                retries.pause(error, attempt, limits.PUBLISHER_TRIES, limits.PUBLISHER_WAIT_SECONDS)
+        raise AssertionError
+
+    def _write(self, call: Callable[[], T]) -> T:
+        if self._paced:
+            time.sleep(_SECONDS_BETWEEN_WRITES)
+        return self._once(call)
+
+    def _once(self, call: Callable[[], T]) -> T:
+        try:
+            return call()
+        except github3.exceptions.TransportError as error:
+            raise retries.connection_failure(error.exception, self._session.base_url) from None
+        except requests.RequestException as error:
+            raise retries.connection_failure(error, self._session.base_url) from None
+        except (github3.exceptions.IncompleteResponse, github3.exceptions.UnexpectedResponse):
+            raise PublishError(
+                f"{self._session.base_url} does not answer as GitHub's API does. Check CIQ_GITHUB_API_URL."
+            ) from None
+        except github3.exceptions.ResponseError as error:
+            raise self._explain(error.response) from None
+
+    def _explain(self, response: requests.Response) -> Exception:
+        status, text = response.status_code, response.text[:500]
+        if transient := retries.transient_failure(response, response.url, text):
+            return transient
+        if status == 401:
+            return PublishError(
+                "GitHub refused the token (401): it is wrong or expired. Renew GH_TOKEN."
+            )
+        if status == 403:
+            return self._forbidden(f"403: {text}")
+        if status == 404 or "already_exists" in text:
+            return ConflictError(f"GitHub answered {status}: {text}")
+        if "immutable" in text and "tag_name" in text:
+            return PublishError(
+                "This tag was used by an immutable release, and can never be used again. Build "
+                "the release with the next suffix."
+            )
+        return PublishError(
+            f"GitHub refused the request ({status}): {text}\nCorrect that, and run this again."
+        )
+
+    def _forbidden(self, answer: str) -> PublishError:
+        return PublishError(
+            f"The token lacks a permission on {self.name} ({answer}). It needs `contents: write`, "
+            "and `workflows: write` if the target commit changes workflow files."
+        )
+
+
+def _checked(response: requests.Response) -> requests.Response:
+    if not response.ok:
+        raise github3.exceptions.error_for(response)
+    return response

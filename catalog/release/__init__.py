@@ -1,0 +1,1 @@
+"""A release as a folder: assemble, verify, sign, compare and describe it."""

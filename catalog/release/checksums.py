@@ -1,0 +1,44 @@
+"""SHA256SUMS.txt, in the form that `sha256sum -c --strict` reads."""
+
+import codecs
+import re
+from collections.abc import Mapping
+
+from catalog.schema.manifest import CHECKSUMS, MANIFEST, Manifest
+from catalog.schema.tags import is_safe_name
+
+
+def render(digests: Mapping[str, str]) -> bytes:
+    return "".join(f"{digests[name]}  {name}\n" for name in sorted(digests)).encode()
+
+
+def review(
+    data: bytes, manifest: Manifest, manifest_sha256: str
+) -> tuple[dict[str, str], list[str]]:
+    """The files that it lists beyond the manifest's, and all that is wrong with it."""
+    if data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return {}, [f"{CHECKSUMS} has a byte-order mark, which sha256sum cannot read: remove it"]
+    assets = {entry.filename: entry.sha256 for entry in manifest.entries}
+    expected = {**assets, MANIFEST: manifest_sha256}
+    listed: dict[str, str] = {}
+    problems = []
+    for number, line in enumerate(data.decode(errors="replace").splitlines(), start=1):
+        if not line or line.startswith("#"):
+            continue
+        row = re.fullmatch(r"([0-9a-fA-F]{64}) [ *](?:\./)?(.+)", line)
+        if not row or not is_safe_name(row[2]) or row[2] == CHECKSUMS:
+            problems.append(f"line {number} of {CHECKSUMS} is not a hash and a usable file name")
+        elif expected.setdefault(row[2], row[1].lower()) != row[1].lower():
+            listed[row[2]] = expected[row[2]]
+            problems.append(f"{row[2]} does not have the hash in {CHECKSUMS}{_hint(row[2])}")
+        else:
+            listed[row[2]] = row[1].lower()
+    problems += [f"{CHECKSUMS} does not list {name}" for name in assets if name not in listed]
+    return {
+        n: digest for n, digest in listed.items() if n not in assets and n != MANIFEST
+    }, problems
+
+
+def _hint(name: str) -> str:
+    edited = " (an editor or git may have changed its line ends or added a byte-order mark)"
+    return edited if name == MANIFEST else ""

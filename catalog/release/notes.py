@@ -1,0 +1,66 @@
+"""Release notes in Markdown: what changed, and the entries."""
+
+import re
+
+from catalog.release.differences import Difference, Readable, between_releases, between_spaces
+from catalog.schema.manifest import OPEN_FORMAT, Entry
+from catalog.schema.versions import natural_key
+
+_MOST_CHARACTERS = 100_000  # GitHub refuses notes not much longer
+
+
+def release_notes(release: Readable, previous: Readable | None) -> str:
+    lines = []
+    if previous:
+        lines += [f"## Changes since {_text(previous.manifest.tag)}", ""]
+        lines += _changes(release, between_releases(previous, release)) or ["No entry changed."]
+        lines.append("")
+    lines += ["## Entries", "", "| Entry | File | Bytes | Description |", "|---|---|---|---|"]
+    lines += [
+        f"| {_cell(e.label)} | {_cell(e.filename)} | {e.size_bytes:,} | {_cell(e.description or '')} |"
+        for e in release.manifest.entries
+    ]
+    notes = "\n".join(lines) + "\n"
+    if len(notes) > _MOST_CHARACTERS:
+        return (
+            notes[:_MOST_CHARACTERS].rpartition("\n")[0] + "\n\nSee manifest.json for the rest.\n"
+        )
+    return notes
+
+
+def _changes(release: Readable, difference: Difference) -> list[str]:
+    entries = {entry.label: entry for entry in release.manifest.entries}
+    lines = []
+    for label in difference.added:
+        lines += [f"- Added {_text(label)}", *_against_last_version(release, entries[label])]
+    lines += [f"- **Removed** {_text(label)}" for label in difference.removed]
+    for label, changes in difference.changed.items():
+        lines += [f"- Changed {_text(label)}", *(f"  - {_text(change)}" for change in changes)]
+    return lines
+
+
+def _against_last_version(release: Readable, entry: Entry) -> list[str]:
+    older = [
+        other
+        for other in release.manifest.entries
+        if (other.compiler, other.variant) == (entry.compiler, entry.variant)
+        and other.search_space_format == entry.search_space_format == OPEN_FORMAT
+        and natural_key(other.compiler_version) < natural_key(entry.compiler_version)
+    ]
+    if not older:
+        return []
+    last = max(older, key=lambda other: natural_key(other.compiler_version))
+    changes = between_spaces(release.load(last), release.load(entry)).lines()
+    return [f"  - against {_text(last.compiler_version)}: {_text(change)}" for change in changes]
+
+
+def _text(text: str) -> str:
+    """A code span: the one place where GitHub makes no links, mentions or markup."""
+    flat = " ".join(text.split())
+    fence = "`" * (1 + max(map(len, re.findall(r"`+", flat)), default=0))
+    padding = " " if "`" in flat else ""
+    return f"{fence}{padding}{flat}{padding}{fence}" if flat else ""
+
+
+def _cell(text: str) -> str:
+    return re.sub(r"\\*\|", r"\\|", _text(text))

@@ -1,0 +1,1 @@
+"""Data and codecs. This package imports none of the others."""

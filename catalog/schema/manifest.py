@@ -1,0 +1,115 @@
+"""manifest.json, and the other fixed files of a release and a catalog folder."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+import msgspec
+
+from catalog import limits
+from catalog.errors import InputError, NotFoundError, VerificationError
+from catalog.schema import documents
+from catalog.schema.tags import is_safe_name
+from catalog.schema.versions import natural_key
+
+MANIFEST = "manifest.json"
+SIGNATURE = "manifest.json.sig"
+CHECKSUMS = "SHA256SUMS.txt"
+INDEX = "index.json"
+CLOSED_FORMAT = "1.0.0"
+OPEN_FORMAT = "open-1"
+
+
+class Entry(msgspec.Struct, frozen=True, kw_only=True):
+    """One asset of a release."""
+
+    compiler: str
+    compiler_version: str
+    variant: str = "default"
+    filename: str
+    sha256: str
+    size_bytes: int
+    search_space_format: str = CLOSED_FORMAT
+    description: str | None = None
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.compiler.lower(), self.compiler_version, self.variant.lower()
+
+    @property
+    def label(self) -> str:
+        return " ".join(self.key)
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """The table of contents of a release."""
+
+    manifest_format: str = "1.0.0"
+    tag: str
+    generated_at: str
+    entries: tuple[Entry, ...]
+
+    def find(self, compiler: str, version: str, variant: str) -> Entry:
+        for entry in self.entries:
+            if entry.key == (compiler, version, variant):
+                return entry
+        raise NotFoundError(
+            f"{self.tag} has no entry for {compiler} {version} {variant}. It offers "
+            f"{self._offer(compiler, version)}. Choose one of those, or another tag."
+        )
+
+    def _offer(self, compiler: str, version: str) -> str:
+        keys = [entry.key for entry in self.entries]
+        if variants := [key[2] for key in keys if key[:2] == (compiler, version)]:
+            return f"the variants {_listed(variants)}"
+        if versions := [key[1] for key in keys if key[0] == compiler]:
+            return f"{compiler} {_listed(versions)}"
+        return _listed(key[0] for key in keys) or "nothing"
+
+
+class Index(msgspec.Struct, frozen=True, kw_only=True):
+    """The tags of a catalog folder, for servers that cannot list one."""
+
+    index_format: int = 1
+    tags: tuple[str, ...]
+
+
+def parse_manifest(data: bytes, name: object = MANIFEST) -> Manifest:
+    try:
+        raw = documents.parse_json(data, name)
+        if isinstance(raw, dict):
+            documents.check_format(str(raw.get("manifest_format", 1)).split(".")[0], "1", name)
+        manifest = documents.convert(raw, Manifest, name)
+    except InputError as error:
+        raise VerificationError(str(error)) from None
+    if problems := manifest_problems(manifest):
+        raise VerificationError.listing(name, problems, "Ask its publisher for a correct one.")
+    return manifest
+
+
+def manifest_problems(manifest: Manifest) -> list[str]:
+    problems = [problem for entry in manifest.entries for problem in _entry_problems(entry)]
+    if not is_safe_name(manifest.tag):
+        problems.append(f"{manifest.tag!r} is not a usable tag")
+    if not re.match(r"[0-9]{4}-?[0-9]{2}-?[0-9]{2}", manifest.generated_at):
+        problems.append(f"generated_at {manifest.generated_at!r} is not an ISO 8601 date")
+    labels = Counter(entry.label for entry in manifest.entries)
+    problems += [f"{label!r} is listed twice" for label, count in labels.items() if count > 1]
+    # Entries may share a file, but then they must agree on its content.
+    contents = {(e.filename.lower(), e.sha256, e.size_bytes) for e in manifest.entries}
+    names = Counter(content[0] for content in contents)
+    return problems + [f"{name!r} stands for two files" for name, n in names.items() if n > 1]
+
+
+def _entry_problems(entry: Entry) -> Iterable[str]:
+    name = entry.filename
+    if not is_safe_name(name) or name.lower() in (MANIFEST, SIGNATURE, CHECKSUMS.lower()):
+        yield f"{name!r} is not a usable file name"
+    if not re.fullmatch(r"[0-9a-f]{64}", entry.sha256):
+        yield f"the sha256 of {name!r} is not 64 lower-case hexadecimal digits"
+    if not 0 < entry.size_bytes <= limits.ASSET_BYTES:
+        yield f"the size of {name!r} is not between 1 and the limit of {limits.ASSET_BYTES:,} bytes"
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(sorted(set(names), key=natural_key))

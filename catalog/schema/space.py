@@ -1,0 +1,145 @@
+"""A search space, and its `.bin` form: magic, format version, then zstd of msgpack."""
+
+from typing import Annotated, Literal
+
+import msgspec
+import zstandard
+
+from catalog import limits
+from catalog.errors import VerificationError
+
+Value = bool | int | str
+Safety = Literal["exact", "numeric", "unreviewed"]
+Stage = Literal["frontend", "ptx", "ptxas", "tileiras"]
+# These texts reach tables, release notes and file names.
+Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+-]*$", max_length=100)]
+
+MAGIC = b"CIQOPEN\0"
+FORMAT_VERSION = 1
+_HEADER_BYTES = len(MAGIC) + 2
+
+
+class Finding(msgspec.Struct, frozen=True, kw_only=True):
+    """What probing showed for one value of a control."""
+
+    value: Value
+    # changed: new code. same: the code of `same_as`. default: the baseline's code.
+    # warned and refused: not accepted on any architecture.
+    outcome: Literal["changed", "same", "default", "warned", "refused"]
+    same_as: Value | None = None
+    kernels: tuple[str, ...] = ()
+    architectures: tuple[str, ...] = ()
+    refused_on: tuple[str, ...] = ()
+
+    @property
+    def accepted(self) -> bool:
+        return self.outcome not in ("warned", "refused")
+
+
+class Control(msgspec.Struct, frozen=True, kw_only=True):
+    """One setting that can change generated code."""
+
+    name: Name
+    stage: Stage
+    safety: Safety
+    description: str
+    values: tuple[Value, ...]
+    evidence: tuple[Finding, ...] = ()
+
+
+class Excluded(msgspec.Struct, frozen=True, kw_only=True):
+    """An option that is no control of this search space, and why."""
+
+    name: Name
+    reason: str
+    evidence: tuple[Finding, ...] = ()
+
+
+class Conflict(msgspec.Struct, frozen=True, kw_only=True):
+    """Two controls, and the pairs of their values that the compiler does not accept together."""
+
+    controls: tuple[Name, Name]
+    values: tuple[tuple[Value, Value], ...]
+
+
+class SearchSpace(msgspec.Struct, frozen=True, kw_only=True):
+    """The controls of one compiler version and variant."""
+
+    compiler: Name
+    compiler_version: Name
+    compiler_build: Name
+    variant: Name
+    ptx_version: str | None = None
+    architectures: tuple[str, ...] = ()
+    probed_architectures: tuple[str, ...] = ()
+    supports_apply_controls: bool = False
+    controls: tuple[Control, ...] = ()
+    excluded: tuple[Excluded, ...] = ()
+    conflicts: tuple[Conflict, ...] = ()
+
+    def without(self, reasons: dict[str, str]) -> "SearchSpace":
+        """Move the named controls to `excluded`, so that every option stays accounted for."""
+        moved = [
+            Excluded(name=control.name, reason=reasons[control.name], evidence=control.evidence)
+            for control in self.controls
+            if control.name in reasons
+        ]
+        return msgspec.structs.replace(
+            self,
+            controls=tuple(control for control in self.controls if control.name not in reasons),
+            excluded=tuple(sorted([*self.excluded, *moved], key=lambda option: option.name)),
+            conflicts=tuple(c for c in self.conflicts if reasons.keys().isdisjoint(c.controls)),
+        )
+
+
+def encode_space(space: SearchSpace) -> bytes:
+    packer = zstandard.ZstdCompressor(level=19, write_checksum=True)
+    return MAGIC + FORMAT_VERSION.to_bytes(2) + packer.compress(msgspec.msgpack.encode(space))
+
+
+def decode_space(data: bytes, name: object = "The search space") -> SearchSpace:
+    try:
+        return msgspec.msgpack.decode(payload(data, name), type=SearchSpace)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise _damaged(name, f"is malformed ({error})") from None
+
+
+def payload(data: bytes, name: object = "The search space") -> bytes:
+    """The msgpack inside a `.bin`. Unlike the packed bytes, it is the same on every machine."""
+    if len(data) <= _HEADER_BYTES and MAGIC.startswith(data[: len(MAGIC)]):
+        raise _damaged(name, "is cut short")
+    if not data.startswith(MAGIC):
+        raise closed_format(name)
+    if (version := int.from_bytes(data[len(MAGIC) : _HEADER_BYTES])) != FORMAT_VERSION:
+        raise VerificationError(
+            f"{name} has format open-{version}. Upgrade ciq-catalog to read it."
+        )
+    try:
+        return _unpack(data[_HEADER_BYTES:], name)
+    except zstandard.ZstdError as error:
+        raise _damaged(name, f"is damaged ({error})") from None
+
+
+def closed_format(name: object) -> VerificationError:
+    return VerificationError(
+        f"{name} is not in the open format. A closed-format asset can be fetched, mirrored and "
+        "published, but only its own tuner can read it. Use an open release, such as the bundled one."
+    )
+
+
+def _unpack(frame: bytes, name: object) -> bytes:
+    limit, zstd = limits.SEARCH_SPACE_BYTES, zstandard.ZstdDecompressor()
+    # Only the stream reader is bounded, and only the other one notices a cut frame.
+    if len(zstd.stream_reader(frame).read(limit + 1)) > limit:
+        raise _damaged(name, f"unpacks to more than the limit of {limit:,} bytes")
+    unpacker = zstd.decompressobj()
+    unpacked = unpacker.decompress(frame)
+    if not unpacker.eof:
+        raise _damaged(name, "is cut short")
+    if unpacker.unused_data:
+        raise _damaged(name, "has bytes after its end")
+    return unpacked
+
+
+def _damaged(name: object, cause: str) -> VerificationError:
+    return VerificationError(f"{name} {cause}. Fetch or build it again.")

@@ -1,0 +1,83 @@
+"""Release tags, and the rules for names that become paths and URLs."""
+
+import re
+from collections.abc import Iterable
+
+from catalog import limits
+from catalog.errors import InputError
+from catalog.schema.versions import natural_key
+
+_WINDOWS_DEVICE = r"(?i)(con|prn|aux|nul|com[0-9]|lpt[0-9])(\..*)?"
+
+
+def is_safe_name(name: str) -> bool:
+    """Whether a file name or tag stays inside its folder."""
+    fits = len(name) <= limits.NAME_CHARACTERS
+    return fits and re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", name) is not None
+
+
+def portability_problems(names: Iterable[str]) -> list[str]:
+    """Why these file names would not survive GitHub, Windows or macOS unchanged."""
+    problems = []
+    seen: set[str] = set()
+    for name in names:
+        if not is_safe_name(name) or ".." in name or name.endswith("."):
+            problems.append(f"GitHub would rewrite the name {name!r}")
+        elif re.fullmatch(_WINDOWS_DEVICE, name):
+            problems.append(f"Windows reserves the name {name!r}")
+        elif name.lower() in seen:
+            problems.append(f"{name!r} is used twice, or differs from another name only by case")
+        seen.add(name.lower())
+    return problems
+
+
+def parse_request(text: str) -> tuple[str, str | None]:
+    """Split `TAG[@sha256:HEX]` into the tag and the manifest hash that it pins."""
+    tag, at, pin = text.strip().partition("@")
+    if not is_safe_name(tag):
+        raise InputError(
+            f"{text!r} is not a tag. Use `latest`, or one like search-spaces-2026.12.25-open."
+        )
+    if at and not re.fullmatch(r"sha256:[0-9a-f]{64}", pin.lower()):
+        raise InputError(f"{text!r} is not a pin. Write TAG@sha256: and 64 hexadecimal digits.")
+    return "latest" if tag.lower() == "latest" else tag, pin.lower()[len("sha256:") :] or None
+
+
+def in_order(tags: Iterable[str], prefix: str) -> list[str]:
+    """The tags of one family, oldest first: by date, then by suffix."""
+    family = {tag for tag in tags if _split(tag, prefix)}
+    return sorted(family, key=lambda tag: (natural_key(tag), tag))
+
+
+def tag_date(tag: str, prefix: str) -> str:
+    """The ISO 8601 date in a tag."""
+    from datetime import date
+
+    match = _split(tag, prefix)
+    try:
+        return date.fromisoformat(match[1].replace(".", "-") if match else "").isoformat()
+    except ValueError:
+        raise InputError(
+            f"{tag!r} is not a release tag. Write {prefix}YYYY.MM.DD with a real date, and "
+            "optionally a -suffix of letters, digits and ._-"
+        ) from None
+
+
+def is_open_tag(tag: str) -> bool:
+    return re.search(r"-open[0-9]*$", tag) is not None
+
+
+def next_tag(tag: str, taken: Iterable[str] = ()) -> str:
+    """The first free tag that sorts after this one on the same date."""
+    if re.search(r"[0-9]{4}\.[0-9]{2}\.[0-9]{2}$", tag):
+        tag += "-rev1"
+    stem = tag.rstrip("0123456789")
+    number, used = int(tag[len(stem) :] or 1) + 1, set(taken)
+    while f"{stem}{number}" in used:
+        number += 1
+    return f"{stem}{number}"
+
+
+def _split(tag: str, prefix: str) -> re.Match[str] | None:
+    pattern = re.escape(prefix) + r"([0-9]{4}\.[0-9]{2}\.[0-9]{2})(-[A-Za-z0-9._-]+)?"
+    return re.fullmatch(pattern, tag) if is_safe_name(tag) else None

@@ -1,0 +1,42 @@
+"""Compiler names, versions and architectures."""
+
+import re
+
+from catalog.errors import InputError
+
+COMPILERS = ("ptxas", "nvcc", "nvrtc", "tileiras")
+ARCHITECTURE = r"^sm_[0-9]{2,3}[af]?$"
+
+
+def parse_version(version: str | float) -> str:
+    """`13.3` or `13.3.73`, from any of the ways in which people write them."""
+    match = re.fullmatch(r"[vV]?([0-9]{1,4}\.[0-9]{1,4}(?:\.[0-9]{1,6})?)", str(version).strip())
+    if not match:
+        raise InputError(f"{version!r} is not a compiler version. Write it like 13.3 or 13.3.73.")
+    return match[1]
+
+
+def minor_version(version: str | float) -> str:
+    return ".".join(parse_version(version).split(".")[:2])
+
+
+def is_within(build: str, version: str) -> bool:
+    """Whether an exact build such as 13.3.73 is the version asked for, such as 13.3."""
+    return f"{build}.".startswith(f"{version}.")
+
+
+def natural_key(text: str) -> tuple[int | str, ...]:
+    """Order runs of digits as numbers: 13.10 after 13.9, and rev10 after rev9."""
+    parts = re.split(r"([0-9]+)", text)
+    return tuple(int(part) if index % 2 else part for index, part in enumerate(parts))
+
+
+def parse_architecture(text: str) -> str:
+    bare = re.sub(r"^(sm|compute)_?", "", text.strip().lower()).replace(".", "")
+    if not re.fullmatch(ARCHITECTURE, f"sm_{bare}"):
+        raise InputError(f"{text!r} is not a GPU architecture. Write it like sm_90 or sm_90a.")
+    return f"sm_{bare}"
+
+
+def capability(architecture: str) -> int:
+    return int(architecture.removeprefix("sm_").rstrip("af"))
