@@ -25,6 +25,14 @@ class NotFoundError(CatalogError, LookupError):
     """No such tag, entry, kernel or compiler."""
 
 
+class NoEntryError(NotFoundError):
+    """A release has no entry for that compiler, version and variant."""
+
+
+class ClosedFormatError(VerificationError):
+    """An asset is whole, but in a format that only another tuner reads."""
+
+
 class MissingFileError(NotFoundError, FileNotFoundError):
     """A file or folder is absent."""
 

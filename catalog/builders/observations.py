@@ -57,6 +57,13 @@ class Observer:
             "machine's memory and the compiler, then run this again."
         )
 
+    def forget_refusals(self) -> None:
+        """After a failed probe: they may have come from a broken install, not from the compiler."""
+        self._known = {
+            k: seen for k, seen in dict(self._known).items() if seen.outcome == "accepted"
+        }
+        self._grew = True
+
     def save(self) -> None:
         if self._grew:
             with suppress(CatalogError):  # a cache that cannot be written only costs time

@@ -40,6 +40,9 @@ def probe(
     try:
         with processes.thread_pool(jobs or processes.cores()) as pool:
             return _Probe(target, observer, pool, list(architectures)).run()
+    except BaseException:
+        observer.forget_refusals()
+        raise
     finally:
         observer.save()
 

@@ -14,9 +14,13 @@ VARIANTS = {
 }
 
 
-def variant_of(probed: SearchSpace, variant: str) -> SearchSpace:
+def check_variant(variant: str) -> None:
     if variant not in VARIANTS:
         raise InputError(f"{variant!r} is not a variant. Choose from {', '.join(VARIANTS)}.")
+
+
+def variant_of(probed: SearchSpace, variant: str) -> SearchSpace:
+    check_variant(variant)
     reasons = {c.name: reason for c in probed.controls if (reason := _left_out(c, variant))}
     return msgspec.structs.replace(probed.without(reasons), variant=variant)
 

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from catalog import files
+from catalog import files, limits
 from catalog.client.source import Consumer, Source, T
 from catalog.errors import MissingFileError, VerificationError
 from catalog.schema.manifest import MANIFEST, parse_manifest
+from catalog.schema.tags import is_safe_name
 
 
 class FolderSource(Source):
@@ -50,10 +51,12 @@ class ArchiveSource(Source):
     kind = "archive"
 
     def __init__(self, path: Path) -> None:
-        from catalog.release.archive import Archive
+        from catalog.zips import ZipReader
 
-        self.location, self._archive = str(path), Archive(path)
-        if unsafe := self._archive.unsafe_names():
+        self.location, self._archive = str(path), ZipReader(path, limits.ARCHIVE_BYTES)
+        if unsafe := sorted(
+            n for n in self._archive.names if not all(map(is_safe_name, n.split("/")))
+        ):
             problems = [f"{name!r} is not a plain name inside the archive" for name in unsafe[:20]]
             raise VerificationError.listing(path, problems, "Make it with `mirror --archive`.")
 

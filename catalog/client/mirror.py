@@ -2,8 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -34,13 +34,27 @@ class _Wanted(msgspec.Struct, frozen=True):
     size: int | None
 
 
-def chosen_tags(source: Source, requests: Sequence[str], everything: bool) -> list[str]:
-    if requests:
-        return list(requests)
+def chosen_tags(source: Source, everything: bool) -> list[str]:
     if source.kind == "archive" and (carried := source.tags()):
         return sorted(carried)
     family = tags.in_order(source.tags(), settings.tag_prefix()) if everything else []
     return family or ["latest"]
+
+
+def check_archive(archive: Source) -> list[folder.Release]:
+    """Take every release in, as a mirror would, and report all that goes wrong."""
+    releases, problems = [], [] if archive.tags() else ["it holds no release"]
+    for tag in sorted(archive.tags()):
+        with files.scratch_folder() as scratch:
+            try:
+                releases.append(folder.open_release(mirror_release(archive, tag, scratch).path))
+            except CatalogError as error:
+                problems.append(str(error).replace("\n", "\n  "))
+    if problems:
+        raise VerificationError.listing(
+            archive.location, problems, "Make or copy the archive again."
+        )
+    return releases
 
 
 def mirror_release(source: Source, request: str, root: Path) -> Mirrored:
@@ -101,6 +115,7 @@ def _optional(source: Source, tag: str, name: str) -> bytes | None:
 
 def _gather(source: Source, tag: str, root: Path, wanted: list[_Wanted]) -> int:
     """Bring each file into the incoming folder, and count those that had to be downloaded."""
+    problems: list[str] = []
     elsewhere = _assets_by_hash(root) if wanted else {}
 
     def gather(file: _Wanted) -> bool:
@@ -110,14 +125,11 @@ def _gather(source: Source, tag: str, root: Path, wanted: list[_Wanted]) -> int:
         if twin and files.has_content(twin, file.sha256, file.size):
             files.write_chunks(path, files.read_chunks(twin))
             return False
-        resolution.fetch_verified(
-            source,
-            tag,
-            file.name,
-            file.sha256,
-            file.size,
-            lambda chunks: files.write_chunks(path, chunks),
-        )
+        try:
+            store = partial(files.write_chunks, path)
+            resolution.fetch_verified(source, tag, file.name, file.sha256, file.size, store)
+        except (VerificationError, MissingFileError) as error:
+            problems.append(str(error))  # the other files are still worth having
         return True
 
     distinct, downloaded = {file.sha256: file for file in wanted}.values(), 0
@@ -128,13 +140,15 @@ def _gather(source: Source, tag: str, root: Path, wanted: list[_Wanted]) -> int:
         for fetched in pool.map(gather, distinct):
             downloaded += fetched
             advance(1)
+    if problems:
+        raise VerificationError.listing(tag, sorted(problems), "It was not mirrored.")
     return downloaded
 
 
 def _fill(target: Path, root: Path, wanted: list[_Wanted], documents: dict[str, bytes]) -> None:
     for file in wanted:
-        with files.replacing(target / file.name) as partial:
-            _link_or_copy(root / _INCOMING / file.sha256, partial)
+        with files.replacing(target / file.name) as staged:
+            _link_or_copy(root / _INCOMING / file.sha256, staged)
     for name, content in documents.items():
         # A signature that is here already may be the site's own.
         keep = name == SIGNATURE and (target / name).exists()
@@ -158,7 +172,7 @@ def _intact(manifest: Path) -> bool:
 
 
 def _assets_by_hash(root: Path) -> dict[str, Path]:
-    found = {}
+    found: dict[str, Path] = {}
     for tag in folder.tags_in(root):
         with suppress(CatalogError):
             manifest = parse_manifest(files.read_bytes(root / tag / MANIFEST))
@@ -169,8 +183,8 @@ def _assets_by_hash(root: Path) -> dict[str, Path]:
 def _tidy(root: Path, done: list[_Wanted]) -> None:
     for file in done:
         files.remove(root / _INCOMING / file.sha256)
-    partial = f"{files.PARTIAL_PREFIX}*"
-    for path in filter(files.is_abandoned, [*root.glob(partial), *root.glob(f"*/{partial}")]):
+    pattern = f"{files.PARTIAL_PREFIX}*"
+    for path in filter(files.is_abandoned, [*root.glob(pattern), *root.glob(f"*/{pattern}")]):
         files.remove(path)
     with suppress(OSError):
         (root / _INCOMING).rmdir()

@@ -51,6 +51,7 @@ class CatalogSearchSpace:
         self.tag = tag.strip()
         parse_request(tag)
         self.resolution_metadata: ResolutionMetadata | None = None
+        self._source: Source | None = None
 
     def retrieve(self, *, refresh: bool = False) -> Path:
         """The path of the verified asset. `refresh` asks the source again for tag and manifest."""
@@ -62,13 +63,19 @@ class CatalogSearchSpace:
 
         return trusted(load_asset(*self._retrieve(refresh=False)))
 
+    def in_source(self, source: Source) -> "CatalogSearchSpace":
+        """The same request, to this source rather than the configured one."""
+        twin = type(self)(self.version, self.variant, self.tag)
+        twin._source = source
+        return twin
+
     def __repr__(self) -> str:
         arguments = f"version={self.version!r}, variant={self.variant!r}, tag={self.tag!r}"
         return f"{type(self).__name__}({arguments})"
 
-    def _retrieve(self, refresh: bool, source: Source | None = None) -> tuple[Path, Entry]:
+    def _retrieve(self, refresh: bool) -> tuple[Path, Entry]:
         version = _installed_version(self.compiler) if self.version == "auto" else self.version
-        release = resolve(self.tag, source, refresh=refresh)
+        release = resolve(self.tag, self._source, refresh=refresh)
         entry = release.manifest.find(self.compiler, version, self.variant)
         try:
             path, kind = release.retrieve(entry)
@@ -76,7 +83,7 @@ class CatalogSearchSpace:
             if refresh or release.cache is None:
                 raise
             try:  # the remembered manifest may be of a release that was since replaced
-                return self._retrieve(refresh=True, source=source)
+                return self._retrieve(refresh=True)
             except NetworkError:
                 raise error from None
         self.resolution_metadata = ResolutionMetadata(

@@ -23,7 +23,6 @@ from catalog.errors import (
 from catalog.schema import tags
 from catalog.schema.manifest import MANIFEST, OPEN_FORMAT, SIGNATURE, Entry, Manifest
 
-
 if TYPE_CHECKING:
     from catalog.schema.space import SearchSpace
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from catalog import files, limits
-from catalog.compilers import editor, occupancy, ptx, ptxas
+from catalog.compilers import editor, occupancy, ptxas
 from catalog.compilers.compiler import Compiler
 from catalog.compilers.cubin import Cubin
 from catalog.compilers.flags import stage_flags
 from catalog.compilers.output import Output
+from catalog.compilers.ptx import Function, Module, parse
 from catalog.schema.descriptions import Controls
 
 Assembler = Callable[[Compiler, str, str, Sequence[str], bytes | None, float], Output]
@@ -25,8 +26,8 @@ class Unit:
     ptxas_arguments: tuple[str, ...] = ()
 
     @property
-    def module(self) -> ptx.Module:
-        return ptx.parse(self.ptx)
+    def module(self) -> Module:
+        return parse(self.ptx)
 
     @property
     def relocatable(self) -> bool:
@@ -47,7 +48,7 @@ class Build:
     """A cubin, seen through one kernel or, with `entry` None, through all of them."""
 
     unit: Unit
-    entry: ptx.Function | None
+    entry: Function | None
     choice: Choice
     cubin: bytes
     log: str
@@ -59,7 +60,7 @@ class Build:
         return each[0] if self.entry else files.sha256(" ".join(each).encode())
 
     @property
-    def entries(self) -> list[ptx.Function]:
+    def entries(self) -> list[Function]:
         return [self.entry] if self.entry else list(self.unit.module.entries.values())
 
     @property
@@ -90,7 +91,7 @@ class Build:
     def elf(self) -> Cubin:
         return Cubin(self.cubin)
 
-    def fingerprint_of(self, entry: ptx.Function) -> str:
+    def fingerprint_of(self, entry: Function) -> str:
         usage = self._usage(entry)
         resources = (
             usage.registers,
@@ -100,10 +101,10 @@ class Build:
         )
         return files.sha256(f"{self.elf.code_hash(entry.name)} {resources}".encode())
 
-    def _usage(self, entry: ptx.Function) -> ptxas.Usage:
+    def _usage(self, entry: Function) -> ptxas.Usage:
         return ptxas.usage(self.log, entry.name, [callee.name for callee in entry.callees])
 
-    def _bound(self, entry: ptx.Function) -> int | None:
+    def _bound(self, entry: Function) -> int | None:
         if self.entry and entry.name != self.entry.name:
             return entry.block_bound
         return editor.declared_block(entry, self.choice.controls, self.choice.block)
@@ -112,7 +113,7 @@ class Build:
 def build(
     assembler: Compiler,
     unit: Unit,
-    entry: ptx.Function | None,
+    entry: Function | None,
     choice: Choice,
     timeout: float = limits.COMPILE_SECONDS,
     assemble: Assembler = ptxas.assemble,

@@ -55,10 +55,14 @@ def ptxas_for(frontend: Compiler) -> Compiler:
     return find("ptxas", frontend.version)
 
 
-def _from_given(name: str, given: Path) -> Compiler:
+def on_path(given: Path) -> Path:
+    """A bare name such as `ptxas` means what it does in a shell."""
     given = given.expanduser()
-    if not given.exists() and (on_path := shutil.which(given)):
-        given = Path(on_path)
+    return given if given.exists() else Path(shutil.which(given) or given)
+
+
+def _from_given(name: str, given: Path) -> Compiler:
+    given = on_path(given)
     if given.is_dir():
         roots = [given, given.parent]  # a toolkit, or its bin folder
     else:

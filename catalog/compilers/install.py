@@ -24,7 +24,7 @@ _PROOF = "#include <cuda_fp16.h>\n__global__ void k(__half* x) { x[0] = x[1]; }\
 def install(name: str, version: str, wheels: Path | None = None) -> Compiler:
     """Install a minor version or an exact build, unless we have already."""
     major = int(version.split(".")[0])
-    kit = "nvcc" if name == "ptxas" and major >= _FIRST_UNSUFFIXED else name
+    kit = _kit(name, major)
     root = settings.toolchain_folder()
     if compiler := _present(name, kit, version):
         return compiler
@@ -38,13 +38,28 @@ def install(name: str, version: str, wheels: Path | None = None) -> Compiler:
         compiler = _only(kit, folder / kit)
         if kit == "tileiras":
             _link_nvvm(toolkit_root(compiler))
-        _prove(compiler)
+        prove(compiler)
         target = root / f"{kit}-{compiler.build}"
         # Another process may have won the race; a damaged folder is replaced.
         if not _present(name, kit, compiler.build):
             files.remove(target)
             (folder / kit).rename(target)
     return _only(name, target)
+
+
+def download(name: str, version: str, folder: Path) -> None:
+    major = int(version.split(".")[0])
+    if name == "nvcc" and major < _FIRST_UNSUFFIXED:
+        raise CompilerError(f"No wheel holds nvcc {version}. Download nvcc 13, or ptxas {version}.")
+    wanted = requirements(_kit(name, major), version)
+    command = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:"]
+    with progress.bar(f"Downloading {name} {version} into {folder}", None):
+        _run_installer("pip", [*command, "--dest", str(folder), *wanted], wanted[0])
+
+
+def _kit(name: str, major: int) -> str:
+    """From CUDA 13 on, ptxas comes with a whole nvcc."""
+    return "nvcc" if name == "ptxas" and major >= _FIRST_UNSUFFIXED else name
 
 
 def requirements(kit: str, version: str) -> list[str]:
@@ -125,7 +140,7 @@ def _link_nvvm(root: Path) -> None:
             link.symlink_to(f"../../lib/{library.name}")
 
 
-def _prove(compiler: Compiler) -> None:
+def prove(compiler: Compiler) -> None:
     """A small compile, since an install can succeed with parts that do not work together."""
     if compiler.name == "tileiras":
         tileiras.assemble(compiler, tileiras.tiny_bytecode(), "sm_100", []).checked()

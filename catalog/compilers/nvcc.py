@@ -90,6 +90,11 @@ def target(architecture: str) -> str:
     return f"-gencode=arch={architecture.replace('sm_', 'compute_')},code={architecture}"
 
 
+def is_input(word: str) -> bool:
+    """Whether an argument is a file to compile or link."""
+    return re.fullmatch(r"[^-].*\.(cu|c|cc|cpp|cxx|ptx|o|a|so)", word) is not None
+
+
 def check_arguments(arguments: Sequence[str]) -> None:
     for argument in arguments:
         if SHELL_SYNTAX.search(argument):

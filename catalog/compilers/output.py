@@ -8,7 +8,11 @@ from catalog.errors import CompilerError
 from catalog.processes import Finished
 
 # nvcc outlives a crashed step, and reports it in words.
-_CRASH = re.compile(r"died due to signal|Segmentation fault|core dumped|^Killed|^Aborted", re.M)
+_CRASH = re.compile(
+    r"died due to signal|Segmentation fault|core dumped|^Killed|^Aborted"
+    r"|No space left|Memory allocation failure|[Oo]ut of memory",
+    re.M,
+)
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class Output:
 
     @property
     def broke_down(self) -> bool:
-        """It hung or crashed, which says nothing about its input."""
+        """It hung, crashed or ran out of room, which says nothing about its input."""
         status = self.finished.status
         return status is None or status < 0 or (status > 0 and bool(_CRASH.search(self.log)))
 

@@ -1,10 +1,13 @@
 """A user's source and how their build compiles it. The front end runs once for each setting."""
 
+import os
 import re
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from catalog import files, limits
@@ -46,10 +49,11 @@ class Program:
     path: Path | None = None
     cwd: Path | None = None
     framework: Tool | None = None  # what generated the PTX
+    specialisation: dict[str, str] = field(default_factory=dict)  # and for which of its calls
     _lowered: dict[tuple[str, ...], "Future[Lowered]"] = field(default_factory=dict, repr=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
 
-    @property
+    @cached_property
     def source(self) -> SourceFile:
         return SourceFile.of(self.name, self.text)
 
@@ -95,7 +99,8 @@ class Program:
             return self._run_nvrtc(self.frontend, self.path, arguments, template)
         with files.scratch_folder() as folder:
             source = nvcc.stand_in(self.path, folder, instantiation(template))
-            common = [nvcc.target(self.architecture), *arguments, "-x", "cu", str(source)]
+            alone = [word for word in arguments if not nvcc.is_input(word)]
+            common = [nvcc.target(self.architecture), *alone, "-x", "cu", str(source)]
             plan = nvcc.plan([self.frontend.path, "-cubin", *common], folder, self.cwd)
             text = nvcc.run(self.frontend, ["-ptx", *common], self.cwd).checked().decode()
         for step in filter(None, map(nvcc.ptxas_step, plan.steps)):
@@ -140,6 +145,7 @@ def open_program(
     compiler: Path | None = None,
     frontend: str = "nvcc",
     cwd: Path | None = None,
+    default_architecture: Callable[[], str | None] = lambda: None,
 ) -> Program:
     """Find the compilers for a `.cu` or `.ptx` file."""
     source = source.expanduser().absolute()
@@ -148,10 +154,13 @@ def open_program(
     architecture = architecture or in_arguments
     if source.suffix.lower() == ".ptx":
         front, assembler = None, discovery.find("ptxas", given=compiler)
-        architecture = architecture or ptx.parse(text).target
+        # PTX for one target exactly, such as sm_90a, can be compiled for no other.
+        target = ptx.parse(text).target
+        architecture = architecture or (target[-1].isdigit() and default_architecture()) or target
     else:
         front = discovery.find(frontend, given=compiler)
         assembler = discovery.ptxas_for(front)
+        architecture = architecture or default_architecture()
         if frontend == "nvcc":
             nvcc.check_arguments(arguments)
     if architecture is None:
@@ -164,6 +173,18 @@ def open_program(
     return Program(
         source.name, text, architecture, assembler, kernel, tuple(arguments), front, source, cwd
     )
+
+
+@contextmanager
+def source_file(source: str | os.PathLike[str]) -> Iterator[Path]:
+    """A path as it is, or source text in a file of the right kind."""
+    if not isinstance(source, str) or not re.search(r"\n|__global__", source):
+        yield Path(source).expanduser()
+        return
+    with files.scratch_folder() as folder:
+        path = folder / ("kernel.ptx" if re.search(r"(?m)^\s*\.version\s", source) else "kernel.cu")
+        path.write_text(source, encoding="utf-8")
+        yield path
 
 
 def split_architecture(arguments: Sequence[str]) -> tuple[list[str], str | None]:

@@ -18,7 +18,7 @@ _FUNCTION = re.compile(
 _DIRECTIVE = re.compile(r"\.(maxnreg|maxntid|reqntid|minnctapersm)\s+(\d+(?:\s*,\s*\d+)*)")
 _PARAMETER = re.compile(rf"\.([bsuf])(\d+)\b.*?({_NAME})\s*(?:\[\s*(\d+)\s*\])?\s*$", re.S)
 _ACCESS = re.compile(rf"(?<![\w$.%])(ld|st)((?:\.[\w:]+)+)\s[^;\[]*\[\s*({_NAME})?")
-_FLOW = re.compile(rf"(?<![\w$.%])(ld\.param|mov|cvta|add|sub|mad|selp|and|or)[\w.:]*64\s([^;]*);")
+_FLOW = re.compile(r"(?<![\w$.%])(ld\.param|mov|cvta|add|sub|mad|selp|and|or)[\w.:]*64\s([^;]*);")
 _WIDE_FLOW = re.compile(r"(?<![\w$.%])(mad)\.wide\.[su]32\s([^;]*);")
 _ORDERED = {"volatile", "relaxed", "acquire", "release", "mmio", "async", "bulk"}
 

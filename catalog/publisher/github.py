@@ -47,7 +47,9 @@ class ConflictError(PublishError):
 
 
 class _Session(TokenSession, GitHubSession):  # type: ignore[misc]
-    pass
+    def __init__(self) -> None:
+        # Its own read timeout of 10 s is too short for an upload.
+        GitHubSession.__init__(self, limits.CONNECT_SECONDS, limits.UPLOAD_SECONDS)
 
 
 class Repository:
@@ -62,10 +64,7 @@ class Repository:
             raise PublishError(
                 f"There is no token. Set GH_TOKEN to one with `contents: write` on {self.name}."
             )
-        self._session = _Session(
-            default_connect_timeout=limits.CONNECT_SECONDS,
-            default_read_timeout=limits.UPLOAD_SECONDS,
-        )
+        self._session = _Session()
         self._session.base_url, self._session.auth = api, bearer(token)
         self._session.headers.update(API_HEADERS)
         self._paced = api.endswith(("://api.github.com", ".ghe.com"))

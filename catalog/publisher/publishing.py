@@ -96,7 +96,9 @@ class _Run:
         draft = self.drafts.resumable()
         if options.dry_run:
             names = self.drafts.missing(draft) if draft else self.release.digests
-            return Publication("planned", self.tag, draft and draft.html_url, tuple(names), notes)
+            return Publication(
+                "planned", self.tag, draft.html_url if draft else None, tuple(names), notes
+            )
         draft = draft or self.drafts.create(notes, options.prerelease, options.target)
         self.uploads += self.drafts.fill(draft)
         if options.draft:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import msgspec
 
 from catalog import limits
-from catalog.errors import InputError, NotFoundError, VerificationError
+from catalog.errors import InputError, NoEntryError, VerificationError
 from catalog.schema import documents
 from catalog.schema.tags import is_safe_name
 from catalog.schema.versions import natural_key
@@ -53,7 +53,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         for entry in self.entries:
             if entry.key == (compiler, version, variant):
                 return entry
-        raise NotFoundError(
+        raise NoEntryError(
             f"{self.tag} has no entry for {compiler} {version} {variant}. It offers "
             f"{self._offer(compiler, version)}. Choose one of those, or another tag."
         )

@@ -53,9 +53,10 @@ class Measurements(msgspec.Struct, frozen=True, kw_only=True):
     baseline: dict[str, float]
     best: dict[str, float]
     speedup: float
-    interval: tuple[float, float] | None
+    interval: tuple[float, float]
     check: str
     maximize: bool = False
+    baseline_parameters: dict[str, Scalar] = {}
 
 
 class Recipe(msgspec.Struct, frozen=True, kw_only=True):

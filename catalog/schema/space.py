@@ -6,7 +6,7 @@ import msgspec
 import zstandard
 
 from catalog import limits
-from catalog.errors import VerificationError
+from catalog.errors import ClosedFormatError, VerificationError
 
 Value = bool | int | str
 Safety = Literal["exact", "numeric", "unreviewed"]
@@ -120,8 +120,8 @@ def payload(data: bytes, name: object = "The search space") -> bytes:
         raise _damaged(name, f"is damaged ({error})") from None
 
 
-def closed_format(name: object) -> VerificationError:
-    return VerificationError(
+def closed_format(name: object) -> ClosedFormatError:
+    return ClosedFormatError(
         f"{name} is not in the open format. A closed-format asset can be fetched, mirrored and "
         "published, but only its own tuner can read it. Use an open release, such as the bundled one."
     )

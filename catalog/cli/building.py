@@ -1,0 +1,198 @@
+"""toolchain, probe, build and outdated."""
+
+from pathlib import Path
+
+import click
+
+from catalog import files, progress
+from catalog.builders import plan as plans
+from catalog.builders.building import build_release
+from catalog.builders.probing import probe, unreviewed_options
+from catalog.cli import common
+from catalog.cli.reading import print_space
+from catalog.compilers import discovery, install
+from catalog.compilers.compiler import Compiler, identify
+from catalog.errors import warn
+from catalog.schema.space import encode_space
+from catalog.schema.versions import COMPILERS, parse_architecture, parse_version
+
+_USUAL_PLAN = Path("releases/catalog.toml")
+
+
+@click.group("toolchain")
+def toolchain_command() -> None:
+    """List and install compilers.
+
+    \b
+    Example:
+      ciq-catalog toolchain install ptxas 13.3
+    """
+
+
+@toolchain_command.command("list")
+@common.json_option
+def list_toolchains(as_json: bool) -> None:
+    """List the compilers found, in the order in which they are chosen.
+
+    \b
+    Example:
+      ciq-catalog toolchain list
+    """
+    found = [
+        {**_facts(c), "found_in": place}
+        for name in COMPILERS
+        for place, c in discovery.installed(name)
+    ]
+    if as_json:
+        common.print_json(found)
+    elif found:
+        common.print_table(
+            ["Compiler", "Version", "Path", "Found in"], [list(row.values()) for row in found]
+        )
+    else:
+        click.echo("No compiler was found. Run: ciq-catalog toolchain install nvcc 13.3")
+
+
+@toolchain_command.command("install")
+@click.argument("compiler", type=common.COMPILER)
+@click.argument("version")
+@click.option(
+    "--wheels", type=common.PATH, help="Take the wheels from this folder, not from an index."
+)
+@common.json_option
+def install_toolchain(compiler: str, version: str, wheels: Path | None, as_json: bool) -> None:
+    """Install NVIDIA's build of a compiler, and print its path.
+
+    \b
+    Example:
+      ciq-catalog toolchain install ptxas 13.3
+    """
+    installed = install.install(compiler, parse_version(version), wheels)
+    if as_json:
+        common.print_json(_facts(installed))
+    else:
+        click.echo(installed.path)
+
+
+@toolchain_command.command("download")
+@click.argument("compiler", type=common.COMPILER)
+@click.argument("version")
+@click.option("--output", "-o", type=common.PATH, required=True, help="The folder for the wheels.")
+def download_toolchain(compiler: str, version: str, output: Path) -> None:
+    """Download a compiler's wheels, for `install --wheels` across an air gap.
+
+    \b
+    Example:
+      ciq-catalog toolchain download nvcc 13.3 -o wheels
+    """
+    install.download(compiler, parse_version(version), output)
+
+
+@click.command("probe")
+@click.argument("compiler_path", type=common.PATH)
+@click.option(
+    "--output", "-o", type=common.PATH, help="Also write the search space to this .bin file."
+)
+@click.option("--arch", multiple=True, help="Probe this architecture only; may be repeated.")
+@click.option("--fresh", is_flag=True, help="Reuse no earlier probe.")
+@common.jobs_option
+@common.json_option
+def probe_command(
+    compiler_path: Path,
+    output: Path | None,
+    arch: tuple[str, ...],
+    fresh: bool,
+    jobs: int | None,
+    as_json: bool,
+) -> None:
+    """Measure one compiler's search space.
+
+    COMPILER_PATH is ptxas, nvcc, a libnvrtc library, or any program that behaves like tileiras.
+
+    \b
+    Example:
+      ciq-catalog probe /usr/local/cuda/bin/ptxas -o ptxas.bin
+    """
+    space = probe(
+        _compiler(compiler_path), jobs, list(map(parse_architecture, arch)), reuse=not fresh
+    )
+    if unreviewed := unreviewed_options(space):
+        warn(f"Unreviewed options: {', '.join(unreviewed)}")
+    if output:
+        files.write_bytes(output, encode_space(space))
+        progress.say(f"Wrote {output}")
+    print_space(space, everything=False, as_json=as_json)
+
+
+@click.command("build")
+@click.argument("catalog_toml", type=common.PATH, required=False)
+@click.option("--tag", required=True, help="search-spaces-YYYY.MM.DD[-suffix]")
+@click.option(
+    "--output",
+    "-o",
+    "root",
+    type=common.PATH,
+    required=True,
+    help="The catalog folder; the release goes in ROOT/TAG.",
+)
+@click.option(
+    "--compiler",
+    "given",
+    type=common.PATH,
+    multiple=True,
+    help="Probe this in place of the listed compilers; may be repeated.",
+)
+@common.jobs_option
+@common.json_option
+def build_command(
+    catalog_toml: Path | None,
+    tag: str,
+    root: Path,
+    given: tuple[Path, ...],
+    jobs: int | None,
+    as_json: bool,
+) -> None:
+    """Install and probe compilers, and write a release folder.
+
+    CATALOG_TOML defaults to releases/catalog.toml, unless --compiler is given.
+
+    \b
+    Example:
+      ciq-catalog build --tag search-spaces-2027.01.15-open -o releases
+    """
+    plan = (
+        plans.Plan() if given and not catalog_toml else plans.read_plan(catalog_toml or _USUAL_PLAN)
+    )
+    release = build_release(plan, tag.strip(), root, list(map(_compiler, given)), jobs)
+    if as_json:
+        common.print_json(release.manifest)
+    else:
+        click.echo(release.folder)
+
+
+@click.command("outdated")
+@click.argument("catalog_toml", type=common.PATH, default=_USUAL_PLAN)
+@click.option("--update", is_flag=True, help="Add them to the file.")
+@common.json_option
+def outdated_command(catalog_toml: Path, update: bool, as_json: bool) -> None:
+    """List compiler versions on the package index that are newer than the catalog's.
+
+    \b
+    Example:
+      ciq-catalog outdated releases/catalog.toml --update
+    """
+    new = plans.new_builds(plans.read_plan(catalog_toml))
+    for group, build in new if update else ():
+        plans.add_build(catalog_toml, group, build)
+    if as_json:
+        common.print_json([{"compiler": group.name, "version": build} for group, build in new])
+    else:
+        click.echo("\n".join(f"{group.name} {build}" for group, build in new) or "Up to date.")
+
+
+def _compiler(path: Path) -> Compiler:
+    return identify(discovery.on_path(path))
+
+
+def _facts(compiler: Compiler) -> dict[str, object]:
+    return {"compiler": compiler.name, "version": compiler.build, "path": compiler.path}

@@ -1,0 +1,66 @@
+"""Options and output that several commands share."""
+
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from catalog.schema import documents
+from catalog.schema.versions import COMPILERS
+
+
+class _UserPath(click.Path):
+    """A shell leaves `~` alone in `--option=~/x` and in quotes."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
+        return Path(value).expanduser()
+
+
+PATH = _UserPath()
+COMPILER = click.Choice(COMPILERS, case_sensitive=False)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+tag_option = click.option(
+    "--tag", default="latest", show_default=True, help="A release: TAG, or TAG@sha256:HEX."
+)
+variant_option = click.option(
+    "--variant", default="default", show_default=True, help="default, att or fastmath."
+)
+refresh_option = click.option(
+    "--refresh", is_flag=True, help="Ask the source again, whatever is remembered."
+)
+jobs_option = click.option(
+    "--jobs", "-j", type=click.IntRange(1), help="Compiles at once.  [default: all cores]"
+)
+
+
+def print_json(value: object) -> None:
+    click.echo(documents.to_json(value), nl=False)
+
+
+def print_text(text: object) -> None:
+    """Text from a manifest or a compiler must not steer the terminal."""
+    click.echo(_printable(text))
+
+
+def print_table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table(*(Column(name, overflow="fold") for name in head), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(_printable(cell)) for cell in row))
+    # In a pipe, one row is one line.
+    console = Console(width=shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000)
+    with console.capture() as capture:
+        console.print(table)
+    click.echo(re.sub(r"(?m) +$", "", capture.get()), nl=False)
+
+
+def _printable(text: object) -> str:
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", str(text))

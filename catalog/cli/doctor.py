@@ -1,0 +1,103 @@
+"""doctor."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.util import find_spec
+from typing import Literal, NamedTuple
+
+import click
+
+from catalog import settings
+from catalog.cli import common
+from catalog.client.cache import Cache
+from catalog.client.resolution import resolve
+from catalog.compilers import discovery
+from catalog.compilers.install import prove
+from catalog.errors import CatalogError, missing_extra
+from catalog.schema.versions import COMPILERS
+from catalog.tuner.detection import gpu_architecture
+
+
+class Finding(NamedTuple):
+    # absent: only some commands need it. failed: something that is set up does not work.
+    status: Literal["ok", "absent", "failed"]
+    detail: str
+    fix: str = ""
+
+
+@click.command("doctor")
+@common.json_option
+def doctor_command(as_json: bool) -> None:
+    """Check compilers, GPU, catalog source and cache, each with its fix.
+
+    Exits with 1 if something is set up and does not work.
+
+    \b
+    Example:
+      ciq-catalog doctor
+    """
+    findings = {name: _guarded(check) for name, check in _checks()}
+    if as_json:
+        common.print_json({name: finding._asdict() for name, finding in findings.items()})
+    else:
+        rows = [
+            (name, f.status, f.detail + (f"\nFix: {f.fix}" if f.fix else ""))
+            for name, f in findings.items()
+        ]
+        common.print_table(["Check", "Status", "Detail"], rows)
+    if any(finding.status == "failed" for finding in findings.values()):
+        raise SystemExit(1)
+
+
+def _checks() -> Iterator[tuple[str, Callable[[], Finding]]]:
+    yield from ((name, partial(_compiler, name)) for name in COMPILERS)
+    yield from (("gpu", _gpu), ("catalog", _catalog), ("cache", _cache))
+
+
+def _guarded(check: Callable[[], Finding]) -> Finding:
+    try:
+        return check()
+    except CatalogError as error:  # its message names the next step
+        return Finding("failed", str(error))
+
+
+def _compiler(name: str) -> Finding:
+    for place, compiler in discovery.installed(name):
+        prove(compiler)
+        return Finding("ok", f"{compiler.build} at {compiler.path} ({place})")
+    return Finding("absent", "not found", f"ciq-catalog toolchain install {name} 13.3")
+
+
+def _gpu() -> Finding:
+    architecture = gpu_architecture()
+    if architecture is None:
+        return Finding(
+            "absent", "no NVIDIA driver or GPU; static objectives still work", "check `nvidia-smi`"
+        )
+    if not (find_spec("numpy") and find_spec("cuda") and find_spec("cuda.bindings")):
+        return Finding("absent", architecture, str(missing_extra("gpu", "Timing a kernel")))
+    return Finding("ok", architecture)
+
+
+def _catalog() -> Finding:
+    release = resolve("latest", refresh=not settings.offline())
+    for entry in release.manifest.entries if release.cache is None else ():
+        release.retrieve(entry)
+    source, count = release.source, len(release.manifest.entries)
+    return Finding(
+        "ok", f"{release.manifest.tag}, {count} entries, from {source.location} ({source.kind})"
+    )
+
+
+def _cache() -> Finding:
+    usage = Cache().usage()
+    nearest = next(folder for folder in (usage.folder, *usage.folder.parents) if folder.exists())
+    detail = f"{usage.files:,} files of {usage.bytes:,} bytes in {usage.folder}"
+    if not nearest.is_dir():
+        return Finding("failed", f"{nearest} is a file", "set CIQ_CACHE_DIR to a folder")
+    if not os.access(nearest, os.W_OK):
+        return Finding(
+            "ok", f"{detail}; read-only", "to store more, set CIQ_CACHE_DIR to a folder of your own"
+        )
+    return Finding("ok", detail)

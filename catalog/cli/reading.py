@@ -1,0 +1,134 @@
+"""list, show and fetch."""
+
+from pathlib import Path
+
+import click
+import msgspec
+
+from catalog.cli import common
+from catalog.client.providers import PROVIDERS
+from catalog.client.resolution import resolve
+from catalog.release.folder import read_space
+from catalog.schema.descriptions import spell
+from catalog.schema.space import Control, SearchSpace
+
+
+@click.command("list")
+@common.tag_option
+@click.option("--variant", help="Only this variant.")
+@common.refresh_option
+@common.json_option
+def list_command(tag: str, variant: str | None, refresh: bool, as_json: bool) -> None:
+    """List the entries of a release.
+
+    \b
+    Example:
+      ciq-catalog list --variant att
+    """
+    release = resolve(tag, refresh=refresh)
+    entries = tuple(
+        e for e in release.manifest.entries if not variant or e.key[2] == variant.strip().lower()
+    )
+    if as_json:
+        common.print_json(msgspec.structs.replace(release.manifest, entries=entries))
+        return
+    common.print_text(f"{release.manifest.tag} from {release.source.location}")
+    rows = [
+        (*e.key, f"{e.size_bytes:,}", e.search_space_format, e.description or "") for e in entries
+    ]
+    common.print_table(["Compiler", "Version", "Variant", "Bytes", "Format", "Description"], rows)
+
+
+@click.command("show")
+@click.argument("compiler")
+@click.argument("version", required=False)
+@common.tag_option
+@common.variant_option
+@click.option(
+    "--all", "everything", is_flag=True, help="Also list every excluded option, with its reason."
+)
+@common.refresh_option
+@common.json_option
+def show_command(
+    compiler: str,
+    version: str | None,
+    tag: str,
+    variant: str,
+    everything: bool,
+    refresh: bool,
+    as_json: bool,
+) -> None:
+    """Show the controls of a compiler version, or of a .bin file.
+
+    VERSION defaults to the installed compiler's.
+
+    \b
+    Example:
+      ciq-catalog show ptxas 13.3 --variant att
+    """
+    if compiler.lower() not in PROVIDERS and version is None:
+        space = read_space(Path(compiler).expanduser())
+    else:
+        provider = PROVIDERS[common.COMPILER.convert(compiler, None, None)](
+            version or "auto", variant, tag
+        )
+        provider.retrieve(refresh=refresh)
+        space = provider.load()
+    print_space(space, everything, as_json)
+
+
+@click.command("fetch")
+@click.argument("compiler", type=common.COMPILER)
+@click.argument("version", default="auto")
+@common.tag_option
+@common.variant_option
+@common.refresh_option
+@common.json_option
+def fetch_command(
+    compiler: str, version: str, tag: str, variant: str, refresh: bool, as_json: bool
+) -> None:
+    """Fetch and verify one asset, and print its path.
+
+    \b
+    Example:
+      ciq-catalog fetch ptxas 13.3 --variant att
+    """
+    provider = PROVIDERS[compiler](version, variant, tag)
+    path = provider.retrieve(refresh=refresh)
+    if as_json:
+        common.print_json(provider.resolution_metadata)
+    else:
+        click.echo(path)
+
+
+def print_space(space: SearchSpace, everything: bool, as_json: bool) -> None:
+    if as_json:
+        common.print_json(space)
+        return
+    ptx = f", PTX {space.ptx_version}" if space.ptx_version else ""
+    probed = ", ".join(space.probed_architectures)
+    common.print_text(
+        f"{space.compiler} {space.compiler_build} ({space.variant}){ptx}, probed on {probed}\n"
+    )
+    rows = [(c.name, _values(c), c.safety, c.description) for c in space.controls]
+    common.print_table(["Control", "Values", "Safety", "What it does"], rows)
+    common.print_text(
+        "\n(v) gave the default code on every probe kernel; v=w gave the same code as w."
+    )
+    for conflict in space.conflicts:
+        common.print_text(f"Conflict: {' with '.join(conflict.controls)}")
+    if excluded := [(o.name, o.reason) for o in space.excluded if everything or o.evidence]:
+        click.echo()
+        common.print_table(["Excluded", "Reason"], excluded)
+    if hidden := len(space.excluded) - len(excluded):
+        click.echo(f"\n{hidden} more options are excluded without probing; --all lists them.")
+
+
+def _values(control: Control) -> str:
+    findings = {finding.value: finding for finding in control.evidence}
+    words = []
+    for value in control.values:
+        outcome = findings[value].outcome if value in findings else "changed"
+        same = f"={spell(findings[value].same_as)}" if outcome == "same" else ""
+        words.append(f"({spell(value)})" if outcome == "default" else spell(value) + same)
+    return " ".join(words)

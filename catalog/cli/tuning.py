@@ -1,0 +1,363 @@
+"""tune, check and report."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from catalog import files
+from catalog.cli import common
+from catalog.client.providers import LocalSearchSpaceBin
+from catalog.command_jobs import Benchmark, Subject, command_job
+from catalog.compilers.acf import acf_path
+from catalog.compilers.applying import own_compiler, repeatable_arguments, uses_other_ptxas
+from catalog.jobs import Options, kernel_job, static_job
+from catalog.schema.descriptions import spell
+from catalog.schema.launch import read_launch
+from catalog.schema.recipe import Recipe, Scalar, read_recipe
+from catalog.schema.run import RECIPE, Result
+from catalog.tuner.domain import label
+from catalog.tuner.job import STRATEGIES, Job, Plan, front_recipe_name
+from catalog.tuner.reports import page, tables
+from catalog.tuner.reports.run_folder import figure, read_run, verdict
+
+_POSITIVE = click.FloatRange(0, min_open=True)
+_FORMATS = {
+    "html": page.to_html,
+    "csv": tables.to_csv,
+    "json": tables.to_json,
+    "xlsx": tables.to_xlsx,
+}
+
+
+def _evaluation_options(command: Callable[..., None]) -> Callable[..., None]:
+    """How to compile and how to measure, which `tune` and `check` share."""
+    options = [
+        click.argument("source", type=common.PATH),
+        click.argument("arguments", nargs=-1, metavar="[-- COMPILER_ARGUMENTS]"),
+        click.option(
+            "--kernel",
+            help="Its name, as in C++ or mangled. Without one, a source with several is tuned as a whole.",
+        ),
+        click.option("--arch", "architecture", help="Such as sm_90.  [default: the GPU's]"),
+        click.option(
+            "--block",
+            callback=_threads,
+            help="Threads in a block, as 256 or 16x16. Launch bounds need it.",
+        ),
+        click.option(
+            "--objective",
+            "objectives",
+            multiple=True,
+            help="time, energy, metric, spills, registers, code-size or compile-time. Several give a Pareto front.",
+        ),
+        click.option(
+            "--launch",
+            type=common.PATH,
+            help="Time the kernel on the GPU, as this launch.toml says.",
+        ),
+        click.option(
+            "--l2",
+            type=click.Choice(["warm", "cold"]),
+            default="warm",
+            show_default=True,
+            help="The cache in which a launch starts.",
+        ),
+        click.option(
+            "--run", help="Time this shell command, in which {exe} or {cubin} is the candidate."
+        ),
+        click.option(
+            "--metric", help="A regular expression for the number in that command's output."
+        ),
+        click.option("--maximize", is_flag=True, help="A higher metric is better."),
+        click.option(
+            "--compare", help="A regular expression for output that must equal the baseline's."
+        ),
+        click.option(
+            "--build",
+            help="Your own build command, which compiles SOURCE through `ciq-catalog exec`.",
+        ),
+        click.option(
+            "--compile-commands",
+            type=common.PATH,
+            help="Take the compiler and its arguments from this compile_commands.json.",
+        ),
+        click.option(
+            "--compiler", type=common.PATH, help="nvcc, ptxas, NVRTC or their toolkit's folder."
+        ),
+        click.option(
+            "--frontend",
+            type=click.Choice(["nvcc", "nvrtc"], case_sensitive=False),
+            help="[default: nvcc]",
+        ),
+        click.option(
+            "--timeout",
+            type=_POSITIVE,
+            help="Seconds for one candidate.  [default: from the baseline's time]",
+        ),
+        common.jobs_option,
+        common.json_option,
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _threads(ctx: click.Context, param: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    sizes = re.split(r"\s*[xX,]\s*", text.strip())
+    threads = math.prod(int(size) if size.isdecimal() else 0 for size in sizes)
+    if not 1 <= threads <= 1024 or len(sizes) > 3:
+        raise click.BadParameter("give 1 to 1024 threads, as 256 or 16x16")
+    return threads
+
+
+def _parameters(
+    ctx: click.Context, param: click.Parameter, texts: Sequence[str]
+) -> dict[str, list[Scalar]]:
+    def value(text: str) -> Scalar:
+        return int(text) if re.fullmatch(r"0|-?[1-9][0-9]*", text) else text
+
+    if not all(re.fullmatch(r"\w+=.+", text) for text in texts):
+        raise click.BadParameter("write it as NAME=FIRST,SECOND")
+    pairs = (text.split("=", 1) for text in texts)
+    return {name: [value(text.strip()) for text in values.split(",")] for name, values in pairs}
+
+
+@click.command("tune")
+@click.option(
+    "--output", "-o", type=common.PATH, help="The run folder. The same command resumes in it."
+)
+@_evaluation_options
+@click.option(
+    "--parameter",
+    "parameters",
+    multiple=True,
+    callback=_parameters,
+    metavar="NAME=A,B",
+    help="A macro to search too; A is the baseline's value.",
+)
+@click.option(
+    "--budget",
+    type=click.IntRange(1),
+    help="The most candidates to try.  [default: 1000; 200 with --run or energy]",
+)
+@click.option("--seconds", type=_POSITIVE, help="The longest time to search.")
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+@click.option("--strategy", type=click.Choice(list(STRATEGIES)), default="climb", show_default=True)
+@click.option("--flags-only", is_flag=True, help="Keep to what a plain command line can carry.")
+@click.option(
+    "--ptxas-versions",
+    multiple=True,
+    metavar="V,V|all",
+    help="Also try these installed versions of ptxas.",
+)
+@click.option(
+    "--acf",
+    type=common.PATH,
+    multiple=True,
+    help="Also try this Advanced Controls File, or those in a folder or zip.",
+)
+@common.variant_option
+@common.tag_option
+@click.option("--space", type=common.PATH, help="A .bin file to search, in place of the catalog's.")
+@click.option(
+    "--ray",
+    is_flag=False,
+    flag_value="auto",
+    metavar="[ADDRESS]",
+    help="Compile and measure on a Ray cluster.",
+)
+@click.option(
+    "--plan-only", is_flag=True, help="Print the space and the commands, and search nothing."
+)
+def tune_command(as_json: bool, plan_only: bool, **given: Any) -> None:
+    """Search for the best controls for a kernel, and write a recipe.
+
+    \b
+    Examples:
+      ciq-catalog tune kernel.cu --launch launch.toml -o run
+      ciq-catalog tune kernel.cu --arch sm_90 --block 256 --objective spills -o run
+      ciq-catalog tune main.cu --kernel blur --run '{exe}' --metric 'ms: ([0-9.]+)' -o run
+    """
+    output = given["output"]
+    if output is None and not plan_only:
+        raise click.UsageError("Give -o RUN_DIR.")
+    given["space"] = given["space"] and LocalSearchSpaceBin(given["space"])
+    options = _pick(Options, given)
+    with _job(given, options, planning=plan_only) as job:
+        if plan_only:
+            _print_plan(job.plan(), as_json)
+            return
+        try:
+            result = options.run(job)
+        except KeyboardInterrupt:
+            raise click.ClickException("Stopped. Run the same command to resume.") from None
+    if as_json:
+        summary = msgspec.structs.asdict(result) | {
+            "recipe": output / RECIPE,
+            "trials": len(result.trials),
+        }
+        summary["front"] = [
+            {"values": p.values, "recipe": output / front_recipe_name(i)}
+            for i, p in enumerate(result.front)
+        ]
+        common.print_json(summary | {"controls": result.recipe.controls})
+    else:
+        _print_result(result, output)
+
+
+@click.command("check")
+@click.argument("recipe_path", metavar="RECIPE", type=common.PATH)
+@_evaluation_options
+def check_command(recipe_path: Path, as_json: bool, **given: Any) -> None:
+    """Measure a recipe again, and fail if it has stopped paying or being right.
+
+    \b
+    Example:
+      ciq-catalog check recipe.json kernel.cu --launch launch.toml
+    """
+    recipe = read_recipe(recipe_path)
+    with _job(*_as_tuned(recipe, recipe_path, given)) as job:
+        estimate = job.check(recipe)
+    if as_json:
+        common.print_json(estimate)
+    else:
+        low, high = estimate.interval
+        click.echo(
+            f"The recipe still pays: {estimate.speedup:.3f}x (95% interval {low:.3f} to {high:.3f})."
+        )
+        click.echo(f"Checked: {job.meter.check}.")
+
+
+@click.command("report")
+@click.argument("run_dir", type=common.PATH)
+@click.option(
+    "--format",
+    "formats",
+    type=click.Choice(list(_FORMATS), case_sensitive=False),
+    multiple=True,
+    help="May be repeated.  [default: html]",
+)
+@common.json_option
+def report_command(run_dir: Path, formats: tuple[str, ...], as_json: bool) -> None:
+    """Write a run as one HTML page, or its trials as CSV, JSON or XLSX.
+
+    \b
+    Example:
+      ciq-catalog report run --format html --format xlsx
+    """
+    run = read_run(run_dir)
+    paths = {kind: run_dir / f"report.{kind}" for kind in formats or ["html"]}
+    for kind, path in paths.items():
+        files.write_bytes(path, _FORMATS[kind](run))
+    if as_json:
+        common.print_json(paths)
+    else:
+        click.echo("\n".join(map(str, paths.values())))
+
+
+def _as_tuned(recipe: Recipe, path: Path, given: dict[str, Any]) -> tuple[dict[str, Any], Options]:
+    """What the command line leaves open is as it was when the recipe was made."""
+    measured, has_own_arguments = recipe.measurements, given["build"] or given["compile_commands"]
+    frontend = recipe.frontend.name if recipe.frontend else None
+    defaults = {
+        "kernel": recipe.kernel,
+        "architecture": recipe.architecture,
+        "block": recipe.block,
+        "frontend": "nvrtc" if frontend == "nvrtc" else None,
+        "objectives": list(measured.best)[:1] if measured else (),
+        "maximize": bool(measured and measured.maximize),
+        "compiler": None if has_own_arguments else own_compiler(recipe, given["source"]),
+    }
+    given = given | {name: value for name, value in defaults.items() if not given[name]}
+    if not given["arguments"] and not has_own_arguments:
+        given["arguments"] = repeatable_arguments(recipe)
+    baseline = measured.baseline_parameters if measured else {}
+    options = _pick(Options, given)
+    options.parameters = {
+        name: [baseline.get(name, value), value] for name, value in recipe.parameters.items()
+    }
+    options.acf = [acf_path(path.parent, recipe.acf_sha256)] if recipe.acf_sha256 else []
+    options.ptxas_versions = (
+        [recipe.backend.version] if uses_other_ptxas(recipe) and recipe.backend else []
+    )
+    return given, options
+
+
+def _job(
+    given: dict[str, Any], options: Options, planning: bool = False
+) -> AbstractContextManager[Job]:
+    subject = _pick(Subject, given | {"frontend": given["frontend"] or "nvcc"})
+    if given["launch"] and given["run"]:
+        raise click.UsageError("Give --launch or --run, not both.")
+    if any(given[name] for name in ("run", "metric", "build", "compare", "maximize")):
+        if not given["run"] or not given["metric"]:
+            raise click.UsageError("Measuring with a command needs both --run and --metric.")
+        return command_job(subject, _pick(Benchmark, given), given["block"], options)
+    if not given["launch"]:
+        return static_job(subject.open, given["block"], options)
+    from catalog.tuner.gpu.launch_file import to_launch
+
+    file = read_launch(given["launch"])
+    options.parameters = {**file.parameters, **options.parameters}
+    launch = to_launch(
+        msgspec.structs.replace(file, parameters=dict(options.parameters)), given["launch"].parent
+    )
+    subject = replace(subject, kernel=subject.kernel or file.kernel)
+    return kernel_job(subject.open, launch, options, planning)
+
+
+def _pick(kind: Any, given: dict[str, Any]) -> Any:
+    return kind(**{field.name: given[field.name] for field in fields(kind) if field.name in given})
+
+
+def _print_result(result: Result, output: Path) -> None:
+    common.print_text(verdict(result))
+    for name, share in result.contributions.items():
+        common.print_text(f"  {name}" + (f"  gives {share:.3f}x" if result.measured else ""))
+    if result.front:
+        rows = [
+            (
+                front_recipe_name(i),
+                *(figure(*item) for item in p.values.items()),
+                label((p.recipe.controls | p.recipe.parameters).items()),
+            )
+            for i, p in enumerate(result.front)
+        ]
+        common.print_table(["Pareto front", *result.objectives, "Controls"], rows)
+    failures = Counter(trial.status for trial in result.trials if trial.status != "ok")
+    failed = (
+        f" ({', '.join(f'{count} {status}' for status, count in failures.items())})"
+        if failures
+        else ""
+    )
+    distinct = len({trial.fingerprint for trial in result.trials if trial.fingerprint})
+    click.echo(
+        f"Tried {len(result.trials)} candidates{failed}, {distinct} of them distinct, in {result.seconds:.1f} s."
+    )
+    common.print_text(f"Check: {result.check}.")
+    click.echo(f"Recipe: {output / RECIPE}")
+
+
+def _print_plan(plan: Plan, as_json: bool) -> None:
+    if as_json:
+        common.print_json(plan)
+        return
+    common.print_table(
+        ["Searched", "Values"], [(n, " ".join(map(spell, v))) for n, v in plan.dimensions.items()]
+    )
+    click.echo()
+    common.print_table(["Left out", "Because"], plan.pruned.items())
+    click.echo(
+        "\nThe baseline, then each control alone; combinations follow from what these measure:"
+    )
+    common.print_text("\n".join(line for lines in plan.commands.values() for line in lines))

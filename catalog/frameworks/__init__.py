@@ -1,0 +1,1 @@
+"""Thin adapters: each finds a recipe for a framework's kernel, and applies it."""

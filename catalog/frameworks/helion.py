@@ -1,0 +1,39 @@
+"""Tune a Helion kernel, through the Triton kernel that it generates."""
+
+from typing import Any
+
+from catalog.errors import InputError
+from catalog.frameworks import triton
+from catalog.frameworks.common import RecipeSource, load_recipes
+from catalog.jobs import Options
+from catalog.schema.run import Result
+
+__all__ = ["apply", "tune"]
+
+
+def tune(
+    kernel: Any, *args: Any, rtol: float | None = None, atol: float | None = None, **options: Any
+) -> Result:
+    """Tune `kernel(*args)`. Give it a fixed `config`: a recipe is for the code of one."""
+    name = _generated_name(kernel)
+    return triton.tune_launch(
+        lambda function: function.__name__ == name,
+        lambda: kernel(*args),
+        rtol,
+        atol,
+        Options(**options),
+    )
+
+
+def apply(kernel: Any, recipe: RecipeSource, *, strict: bool = False) -> None:
+    """From now on, run the specialisations of `kernel` that have a recipe with it."""
+    name = _generated_name(kernel)
+    triton.register(name, lambda function: function.__name__ == name, load_recipes(recipe), strict)
+
+
+def _generated_name(kernel: Any) -> str:
+    if not type(kernel).__module__.startswith("helion."):
+        raise InputError(
+            f"{kernel!r} is not a Helion kernel. Give the function under @helion.kernel."
+        )
+    return f"_helion_{kernel.name}"

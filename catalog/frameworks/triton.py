@@ -1,0 +1,278 @@
+"""Tune a Triton kernel from its ordinary call, and apply the recipe with one line.
+
+A recipe is applied as Triton loads a kernel, after every cache: those only ever hold Triton's own
+code, so none can serve tuned code to a process without the recipe, or the reverse.
+"""
+
+import gc
+import inspect
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import triton
+from triton.backends.nvidia import compiler as backend
+from triton.compiler import CompiledKernel
+from triton.runtime import Autotuner, JITFunction
+
+from catalog.compilers.build import Unit
+from catalog.compilers.compiler import Compiler, identify
+from catalog.compilers.injection import report
+from catalog.compilers.program import Program
+from catalog.errors import InputError
+from catalog.frameworks.common import RecipeSource, load_recipes, require_same_code, tuned_cubin
+from catalog.jobs import Options, kernel_job, static_job
+from catalog.schema.recipe import Recipe, Tool
+from catalog.schema.run import Result
+from catalog.tuner.evaluation import STATIC_OBJECTIVES
+from catalog.tuner.gpu.arrays import Inputs, to_inputs
+from catalog.tuner.gpu.launch import Launch
+
+__all__ = ["apply", "tune"]
+
+_TRITON = Tool("triton", triton.__version__)
+_AUTOTUNED = "autotuned"
+_Matches = Callable[[Any], bool]
+_applied: dict[object, tuple[_Matches, dict[Path, Recipe], bool]] = {}
+_load_own_code = CompiledKernel._init_handles
+
+
+def tune(
+    kernel: Any,
+    call: Callable[[], object],
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    **options: Any,
+) -> Result:
+    """Tune `kernel` as `call()` launches it. Takes the options of `tune_kernel`."""
+    function = _function(kernel)
+    return tune_launch(
+        lambda launched: launched is function, call, rtol, atol, Options(**options), kernel
+    )
+
+
+def apply(kernel: Any, recipe: RecipeSource, *, strict: bool = False) -> None:
+    """From now on, run the specialisations of `kernel` that have a recipe with it."""
+    function, recipes = _function(kernel), load_recipes(recipe)
+    register(function, lambda launched: launched is function, recipes, strict)
+    for autotuner in (layer for layer in _layers(kernel) if isinstance(layer, Autotuner)):
+        for each in recipes.values():
+            _pin(autotuner, each)
+
+
+def register(key: object, matches: _Matches, recipes: dict[Path, Recipe], strict: bool) -> None:
+    _applied[key] = matches, recipes, strict
+    CompiledKernel._init_handles = _load
+    # Kernels that are loaded already must load again. Generated ones are in no module of the user's.
+    for function in gc.get_objects():
+        if issubclass(type(function), JITFunction) and matches(function):
+            function.device_caches.clear()
+
+
+def tune_launch(
+    matches: _Matches,
+    call: Callable[[], object],
+    rtol: float | None,
+    atol: float | None,
+    options: Options,
+    kernel: Any = None,
+) -> Result:
+    is_static = set(options.goals(("time", "energy"))) <= set(STATIC_OBJECTIVES)
+    launched = _capture(matches, call, with_data=not is_static)
+    compiled, metadata = launched.compiled, launched.compiled.metadata
+    unit, ptxas = _unit(compiled)
+    require_same_code(compiled.asm["cubin"], unit, ptxas, _TRITON)
+    program = Program(
+        compiled.src.fn.__name__,
+        unit.ptx,
+        unit.architecture,
+        ptxas,
+        metadata.name,
+        unit.ptxas_arguments,
+        framework=_TRITON,
+        specialisation=_specialisation(compiled) | _autotuned(kernel),
+    )
+    threads = 32 * metadata.num_warps
+    if launched.inputs is None:
+        job = static_job(lambda _: program, threads, options)
+    else:
+        launched.inputs.rtol, launched.inputs.atol = rtol, atol
+        _add_scratch(
+            launched.inputs,
+            launched.grid,
+            metadata,
+            len(unit.module.entry(metadata.name).parameters),
+        )
+        job = kernel_job(
+            lambda _: program,
+            Launch(launched.grid, threads, metadata.shared, launched.inputs),
+            options,
+        )
+    with job as ready:
+        return options.run(ready)
+
+
+@dataclass
+class _Launched:
+    compiled: Any
+    grid: tuple[int, ...]
+    inputs: Inputs | None
+
+
+def _capture(matches: _Matches, call: Callable[[], object], with_data: bool) -> _Launched:
+    """The first launch of a second call: the first call lets any autotuner make its choice."""
+    call()
+    found: list[_Launched] = []
+
+    def run(function: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        if not found and matches(function):
+            compiled = own_run(function, *args, grid=grid, warmup=True, **kwargs)
+            named = {name: value for name, value in kwargs.items() if name in function.arg_names}
+            bound = function.signature.bind(*args, **named)
+            bound.apply_defaults()
+            inputs = _inputs(compiled, bound.arguments) if with_data else None
+            found.append(
+                _Launched(
+                    compiled, tuple(grid(bound.arguments) if callable(grid) else grid), inputs
+                )
+            )
+        return own_run(function, *args, grid=grid, warmup=warmup, **kwargs)
+
+    own_run, JITFunction.run = JITFunction.run, run
+    try:
+        call()
+    finally:
+        JITFunction.run = own_run
+    if not found:
+        raise InputError(
+            "The call did not launch that kernel. Give a function that does, as in lambda: matmul(a, b)."
+        )
+    return found[0]
+
+
+def _inputs(compiled: Any, arguments: dict[str, Any]) -> Inputs:
+    metadata = compiled.metadata
+    if metadata.num_ctas != 1 or getattr(metadata, "launch_cooperative_grid", False):
+        raise InputError(
+            "Clusters and cooperative grids cannot be timed here. Use a static objective."
+        )
+
+    def flat(kind: Any, value: Any) -> Iterator[Any]:
+        if isinstance(kind, tuple):
+            for pair in zip(kind, value, strict=True):
+                yield from flat(*pair)
+        elif kind.startswith("tensordesc"):
+            raise InputError(
+                "A descriptor made on the host cannot be copied. Make it in the kernel."
+            )
+        elif kind != "constexpr":
+            yield float(value) if kind.startswith("fp") else value
+
+    return to_inputs(
+        [v for name, kind in compiled.src.signature.items() for v in flat(kind, arguments[name])]
+    )
+
+
+def _add_scratch(inputs: Inputs, grid: tuple[int, ...], metadata: Any, parameters: int) -> None:
+    """Triton gives every kernel further pointers, to scratch memory that most do not use."""
+    if size := getattr(metadata, "global_scratch_size", 0):
+        inputs.scratch.add(len(inputs.storages))
+        inputs.add(np.zeros(int(np.prod(grid)) * size, np.uint8))
+    inputs.arguments += [None] * (parameters - len(inputs.arguments))
+
+
+def _unit(compiled: Any) -> tuple[Unit, Compiler]:
+    """As `make_cubin` runs ptxas. Debug settings are not followed; they fail `require_same_code`."""
+    metadata, number = compiled.metadata, compiled.metadata.target.arch
+    flags = ["-lineinfo", *([] if metadata.enable_fp_fusion else ["--fmad=false"])]
+    flags += (
+        ["--regAllocOptLevel=2"]
+        if "regAllocOptLevel=2" in inspect.getsource(backend.CUDABackend.make_cubin)
+        else []
+    )
+    flags += (metadata.ptx_options or "").split()
+    unit = Unit(compiled.asm["ptx"], backend.sm_arch_from_capability(number), tuple(flags))
+    return unit, identify(Path(backend.get_ptxas(number).path))
+
+
+def _specialisation(compiled: Any) -> dict[str, str]:
+    source, names = compiled.src, compiled.src.fn.arg_names
+    facts = {name: str(kind) for name, kind in source.signature.items()}
+    for path, value in (*source.constants.items(), *source.attrs.items()):
+        if value != []:
+            facts[names[path[0]]] = (
+                f"{facts.get(names[path[0]], '')} {getattr(value, '__name__', value)}"
+            )
+    return facts | {
+        name: str(getattr(compiled.metadata, name))
+        for name in ("num_warps", "num_stages", "num_ctas", "maxnreg")
+    }
+
+
+def _load(compiled: Any) -> None:
+    function = getattr(compiled.src, "fn", None)
+    for matches, recipes, strict in _applied.values() if compiled.module is None else ():
+        if function is not None and matches(function):
+            compiled.kernel = _tuned(compiled, recipes, strict) or compiled.asm["cubin"]
+    _load_own_code(compiled)
+
+
+def _tuned(compiled: Any, recipes: dict[Path, Recipe], strict: bool) -> bytes | None:
+    unit, ptxas = _unit(compiled)
+    facts, name = _specialisation(compiled), compiled.metadata.name
+    fitting = {
+        path: recipe
+        for path, recipe in recipes.items()
+        if recipe.kernel == name
+        and {k: v for k, v in recipe.specialisation.items() if k != _AUTOTUNED} == facts
+    }
+    if not fitting:
+        report(
+            f"{name} was launched with types or constants that no recipe given for it was tuned for.",
+            strict,
+        )
+    here = {
+        path: recipe for path, recipe in fitting.items() if recipe.architecture == unit.architecture
+    }
+    return tuned_cubin(here or fitting, unit, _TRITON, ptxas, strict)
+
+
+def _autotuned(kernel: Any) -> dict[str, str]:
+    """The calls for which the autotuner chose the tuned configuration."""
+    for layer in _layers(kernel):
+        if isinstance(layer, Autotuner):
+            keys = [key for key, config in layer.cache.items() if config is layer.best_config]
+            return {_AUTOTUNED: json.dumps([str(layer.best_config), keys], default=str)}
+    return {}
+
+
+def _pin(autotuner: Any, recipe: Recipe) -> None:
+    """Left to itself, the autotuner may choose another configuration in another process."""
+    if _AUTOTUNED in recipe.specialisation:
+        try:
+            chosen, keys = json.loads(recipe.specialisation[_AUTOTUNED])
+            autotuner.cache |= {
+                tuple(k): c for c in autotuner.configs if str(c) == chosen for k in keys
+            }
+        except (ValueError, TypeError):
+            raise InputError(
+                "The recipe's autotuner configuration is damaged. Tune again."
+            ) from None
+
+
+def _layers(kernel: Any) -> Iterator[Any]:
+    """Through @triton.autotune and @triton.heuristics, down to the function."""
+    while kernel is not None:
+        yield kernel
+        kernel = None if isinstance(kernel, JITFunction) else getattr(kernel, "fn", None)
+
+
+def _function(kernel: Any) -> Any:
+    for layer in _layers(kernel):
+        if isinstance(layer, JITFunction):
+            return layer
+    raise InputError(f"{kernel!r} is not a Triton kernel. Give the function under @triton.jit.")

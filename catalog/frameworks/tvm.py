@@ -1,0 +1,126 @@
+"""Tune the CUDA that TVM generates, and apply the recipe through TVM's compile callback."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm.support import nvcc as tvm_nvcc
+
+from catalog.api import with_standard
+from catalog.compilers import discovery, ptx
+from catalog.compilers.build import Unit
+from catalog.compilers.compiler import Compiler, build_in
+from catalog.compilers.injection import entry_for, report
+from catalog.compilers.program import Program
+from catalog.errors import InputError
+from catalog.frameworks.common import RecipeSource, load_recipes, require_same_code, tuned_cubin
+from catalog.jobs import Options, kernel_job, static_job
+from catalog.schema.recipe import Tool
+from catalog.schema.run import Result
+from catalog.schema.versions import minor_version
+from catalog.tuner.gpu.arrays import to_inputs
+from catalog.tuner.gpu.launch import Launch
+
+__all__ = ["apply", "tune"]
+
+_CALLBACK = "tvm_callback_cuda_compile"
+_TVM = Tool("tvm", tvm.__version__)
+
+
+def tune(
+    build: Callable[[], object],
+    *,
+    kernel: str | None = None,
+    grid: int | Sequence[int] | None = None,
+    block: int | Sequence[int] | None = None,
+    args: Sequence[Any] = (),
+    shared_memory: int = 0,
+    rtol: float | None = None,
+    atol: float | None = None,
+    **options: Any,
+) -> Result:
+    """Tune a kernel that `build()` compiles: on the GPU with a launch, else for a static objective."""
+    settings, found = Options(**options), []
+
+    def record(code: str, own: Callable[[str], Any]) -> Any:
+        unit, ptxas = _lower(code)
+        require_same_code(
+            bytes(tvm_nvcc.compile_cuda(code, "cubin", compiler=_mode())), unit, ptxas, _TVM
+        )
+        found.append(
+            Program(
+                "tvm_kernels.cu",
+                unit.ptx,
+                unit.architecture,
+                ptxas,
+                kernel,
+                unit.ptxas_arguments,
+                framework=_TVM,
+            )
+        )
+        return own(code)
+
+    with _compiling_with(record):
+        build()
+    if len(found) != 1:
+        raise InputError(
+            f"The function compiled {len(found)} CUDA modules. Give one that calls tvm.compile once."
+        )
+    if grid is None or block is None:
+        job = static_job(lambda _: found[0], block if isinstance(block, int) else None, settings)
+    else:
+        inputs = with_standard(to_inputs(args), args, rtol, atol, None)
+        job = kernel_job(lambda _: found[0], Launch(grid, block, shared_memory, inputs), settings)
+    with job as ready:
+        return settings.run(ready)
+
+
+@contextmanager
+def apply(recipe: RecipeSource, *, strict: bool = False) -> Iterator[None]:
+    """Within this block, `tvm.compile` builds each kernel that has a recipe with it."""
+    recipes = load_recipes(recipe)
+    unused = dict(recipes)
+
+    def compile_tuned(code: str, own: Callable[[str], Any]) -> Any:
+        unit, ptxas = _lower(code)
+        meant = {p: r for p, r in recipes.items() if r.kernel is None or entry_for(r, unit)}
+        for path in meant:
+            unused.pop(path, None)
+        here = {p: r for p, r in meant.items() if r.architecture == unit.architecture}
+        cubin = tuned_cubin(here or meant, unit, _TVM, ptxas, strict)
+        return bytearray(cubin) if cubin else own(code)
+
+    with _compiling_with(compile_tuned):
+        yield
+    for path, each in unused.items():
+        report(
+            f"{path} was not applied. TVM compiled no kernel {each.kernel}.",
+            strict,
+            "It built the baseline",
+        )
+
+
+@contextmanager
+def _compiling_with(hook: Callable[[str, Callable[[str], Any]], Any]) -> Iterator[None]:
+    own = tvm_ffi.get_global_func(_CALLBACK)
+    tvm_ffi.register_global_func(_CALLBACK, lambda code: hook(str(code), own), override=True)
+    try:
+        yield
+    finally:
+        tvm_ffi.register_global_func(_CALLBACK, own, override=True)
+
+
+def _lower(code: str) -> tuple[Unit, Compiler]:
+    """TVM runs the front end itself, so its defaults (fast math among them) hold."""
+    text = bytes(tvm_nvcc.compile_cuda(code, "ptx", compiler=_mode())).rstrip(b"\0").decode()
+    version = build_in(text) or ""
+    ptxas = next((found for _, found in discovery.installed("ptxas", version)), None)
+    unit = Unit(text, ptx.parse(text).target, tuple(tvm_nvcc._ptxas_option_flags()))
+    return unit, ptxas or discovery.find("ptxas", minor_version(version))
+
+
+def _mode() -> str:
+    return os.environ.get("TVM_CUDA_COMPILE_MODE", "nvrtc").lower()

@@ -1,0 +1,73 @@
+"""What a run folder holds: the lines of its journal, and its result."""
+
+from typing import Literal
+
+import msgspec
+
+from catalog.schema.recipe import Recipe, Scalar
+
+JOURNAL, RESULT, RECIPE = "journal.jsonl", "result.json", "recipe.json"
+JOURNAL_FORMAT = RESULT_FORMAT = 1
+
+# Controls by name, `parameter:NAME`, `ptxas` (another build) and `acf` (a hash). {} is the baseline.
+Candidate = dict[str, Scalar]
+Status = Literal["ok", "compile-error", "unlaunchable", "wrong-output", "crash", "timeout", "error"]
+
+
+class Header(msgspec.Struct, frozen=True, kw_only=True, tag="header"):
+    """The first line. A run is resumed only while its identity holds."""
+
+    journal_format: int = JOURNAL_FORMAT
+    objectives: tuple[str, ...]
+    maximize: bool = False
+    identity: dict[str, str] = {}
+    environment: dict[str, str] = {}
+
+
+class Trial(msgspec.Struct, frozen=True, kw_only=True, tag="trial"):
+    """One candidate, and what became of it."""
+
+    candidate: Candidate
+    status: Status
+    values: dict[str, float] = {}
+    fingerprint: str | None = None
+    duplicate: bool = False  # its code had been measured already
+    detail: str = ""
+    seconds: float = 0.0  # since the search began
+    searched: bool = True  # False: built to see whether the winner can do without something
+
+
+class Comparison(msgspec.Struct, frozen=True, kw_only=True, tag="comparison"):
+    """Interleaved samples of several candidates, a row for each."""
+
+    purpose: str
+    fingerprints: tuple[str, ...]
+    samples: list[list[float]]
+
+
+class Point(msgspec.Struct, frozen=True):
+    """A candidate that no other beats on every objective."""
+
+    values: dict[str, float]
+    recipe: Recipe
+
+
+class Result(msgspec.Struct, frozen=True, kw_only=True):
+    """The outcome of a search. Without a gain, the recipe is the baseline and `speedup` is 1."""
+
+    result_format: int = RESULT_FORMAT
+    improved: bool
+    speedup: float
+    interval: tuple[float, float]
+    objectives: tuple[str, ...]
+    baseline: dict[str, float]
+    best: dict[str, float]
+    contributions: dict[
+        str, float
+    ]  # for each part of the winner, its gain over the winner without it
+    check: str
+    measured: bool  # False: the first objective is a static figure, and nothing was sampled
+    recipe: Recipe
+    front: list[Point] = []
+    seconds: float
+    trials: list[Trial] = []  # kept in the journal, not in result.json

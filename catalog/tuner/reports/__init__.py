@@ -1,0 +1,1 @@
+"""A run folder as a page or a table."""

@@ -1,0 +1,209 @@
+"""report.html: one file, with no script and nothing to fetch."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from html import escape
+from pathlib import Path
+
+from catalog.compilers.applying import recipe_flags
+from catalog.errors import InputError
+from catalog.schema.descriptions import spell
+from catalog.schema.run import RECIPE, Result, Trial
+from catalog.tuner.confirmation import gain
+from catalog.tuner.domain import PARAMETER, label
+from catalog.tuner.evaluation import UNITS
+from catalog.tuner.job import front_recipe_name
+from catalog.tuner.reports.charts import scatter
+from catalog.tuner.reports.run_folder import Run, figure, verdict
+
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_EXAMPLES = 3  # of each kind of failure
+
+
+def to_html(run: Run) -> bytes:
+    environment, result = run.header.environment, run.result
+    subject = environment.get("kernel") or environment.get("source") or "Search"
+    good = [trial for trial in run.trials if trial.status == "ok"]
+    charts = [_progress(run), _registers(run, good)] if good else []
+    body = [
+        _note(
+            " · ".join(
+                filter(None, [subject, environment.get("GPU") or environment.get("architecture")])
+            )
+        ),
+        _answer(run, result)
+        if result
+        else "<h1>Unfinished</h1><p>Run the same command to resume.</p>",
+        _columns(charts),
+        _front(run, result, good) if result and result.front else "",
+        _columns(
+            [
+                _effects(run, good),
+                _failures(run) + _section("Environment", _table([], environment.items())),
+            ]
+        ),
+    ]
+    style = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
+    return (
+        '<!doctype html><html lang="en"><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>{escape(subject)}</title><style>{style}</style><body>{''.join(body)}</body></html>"
+    ).encode()
+
+
+def _answer(run: Run, result: Result) -> str:
+    goal = result.objectives[0]
+    if not result.improved:
+        headline = "No gain"
+    elif result.measured:
+        headline = f"{result.speedup:.3f}&times; {'faster' if goal == 'time' else 'better'}"
+    else:
+        headline = escape(f"{goal}: {figure(goal, result.best[goal])}")
+    distinct = len({trial.fingerprint for trial in run.trials if trial.fingerprint})
+    parts = [
+        f'<h1 class="{"gain" if result.improved else ""}">{headline}</h1><p>{escape(verdict(result))}</p>',
+        _note(
+            f"Checked: {result.check}. {len(run.trials):,} candidates, {distinct:,} distinct, in {result.seconds:.1f} s."
+        ),
+    ]
+    if result.improved:
+        rows = [
+            (name, f"{share:.3f}x")
+            for name, share in sorted(result.contributions.items(), key=lambda row: -row[1])
+        ]
+        controls = _section(
+            "What did it", _table(["Control", "Gain over the winner without it"], rows)
+        )
+        parts.append(_columns([controls, _section("How to apply it", _how_to_apply(run, result))]))
+    return "".join(parts)
+
+
+def _how_to_apply(run: Run, result: Result) -> str:
+    recipe, path, lines = result.recipe, str(Path(run.folder.resolve().name, RECIPE)), []
+    frontend = recipe.frontend.name if recipe.frontend else None
+    if frontend in ("triton", "tvm", "cutile"):
+        lines.append(
+            f"catalog.frameworks.{frontend}.apply({'' if frontend == 'tvm' else 'kernel, '}{path!r})"
+        )
+    elif recipe.source:
+        lines.append(
+            shlex.join(["ciq-catalog", "apply", path, recipe.source.name, "-o", "kernel.cubin"])
+        )
+        lines += [f"ciq-catalog exec {shlex.quote(path)} -- nvcc ..."] if frontend == "nvcc" else []
+    with suppress(InputError):
+        lines.append(f"# or, as flags: {shlex.join(recipe_flags(recipe, None))}")
+    limit = _note(f"Blocks may have up to {recipe.max_block} threads.") if recipe.max_block else ""
+    return f"<pre>{escape(chr(10).join(lines))}</pre>{limit}"
+
+
+def _progress(run: Run) -> str:
+    goal, choose = run.header.objectives[0], max if run.header.maximize else min
+    dots = [
+        (float(number), t.values[goal]) for number, t in enumerate(run.trials) if t.status == "ok"
+    ]
+    steps = [dots[0]]
+    for number, value in dots:
+        if choose(value, steps[-1][1]) != steps[-1][1] or number == dots[-1][0]:
+            steps += [(number, steps[-1][1]), (number, choose(value, steps[-1][1]))]
+    chart = scatter(dots, "candidate", _axis(goal), line=steps, marks=[("baseline", dots[0])])
+    return _section(
+        "Progress of the search",
+        chart + _note("Quick measurements, which flatter the best. Outliers sit on the edge."),
+    )
+
+
+def _registers(run: Run, good: list[Trial]) -> str:
+    goal = run.header.objectives[0]
+    if goal == "registers" or "registers" not in good[0].values:
+        return ""
+    winner = run.result.recipe.fingerprint if run.result and run.result.improved else None
+    marked = [("baseline", good[0]), *[("winner", t) for t in good if t.fingerprint == winner][:1]]
+    marks = [(name, (trial.values["registers"], trial.values[goal])) for name, trial in marked]
+    dots = [(trial.values["registers"], trial.values[goal]) for trial in good]
+    return _section(
+        f"Registers against {goal}", scatter(dots, "registers", _axis(goal), marks=marks)
+    )
+
+
+def _front(run: Run, result: Result, good: list[Trial]) -> str:
+    y, x = result.objectives[:2]
+    marks = [(str(i + 1), (p.values[x], p.values[y])) for i, p in enumerate(result.front)]
+    line = sorted(dot for _, dot in marks) if len(result.objectives) == 2 else []
+    chart = scatter(
+        [(t.values[x], t.values[y]) for t in good], _axis(x), _axis(y), line=line, marks=marks
+    )
+    rows = [
+        [
+            front_recipe_name(index),
+            *(figure(*item) for item in point.values.items()),
+            label((point.recipe.controls | point.recipe.parameters).items()),
+        ]
+        for index, point in enumerate(result.front)
+    ]
+    return _section(
+        "Pareto front", _columns([chart, _table(["Recipe", *result.objectives, "Controls"], rows)])
+    )
+
+
+def _effects(run: Run, good: list[Trial]) -> str:
+    """From each pair of trials that differ in one control; the pair nearest the baseline counts."""
+    goal = run.header.objectives[0]
+    values = {frozenset(trial.candidate.items()): trial.values[goal] for trial in good}
+    effects: defaultdict[str, dict[str, float]] = defaultdict(dict)
+    for chosen in sorted(values, key=len):
+        for name, value in chosen:
+            if (rest := chosen - {(name, value)}) in values:
+                pair = (
+                    (values[chosen], values[rest])
+                    if run.header.maximize
+                    else (values[rest], values[chosen])
+                )
+                effects[name.removeprefix(PARAMETER)].setdefault(spell(value), gain(*pair))
+    ranked = sorted(effects.items(), key=lambda item: -max(item[1].values()))
+    rows = [
+        (n, max(g, key=g.__getitem__), f"{max(g.values()):.3f}x", f"{min(g.values()):.3f}x")
+        for n, g in ranked
+    ]
+    return _section(
+        "Each control's effect", _table(["Control", "Best value", "Best", "Worst"], rows)
+    )
+
+
+def _failures(run: Run) -> str:
+    groups = defaultdict(list)
+    for trial in run.trials:
+        if trial.status != "ok":
+            groups[trial.status].append(
+                f"<pre>{escape(label(trial.candidate.items()))}\n{escape(trial.detail)}</pre>"
+            )
+    details = [
+        f"<details><summary>{status}: {len(logs):,}</summary>{''.join(logs[:_EXAMPLES])}</details>"
+        for status, logs in groups.items()
+    ]
+    return _section("Failures", "".join(details) or _note("None."))
+
+
+def _axis(objective: str) -> str:
+    return f"{objective} ({UNITS[objective]})" if objective in UNITS else objective
+
+
+def _section(title: str, content: str) -> str:
+    return f"<h2>{escape(title)}</h2>{content}"
+
+
+def _columns(parts: Sequence[str]) -> str:
+    return f'<div class="columns">{"".join(f"<div>{part}</div>" for part in parts if part)}</div>'
+
+
+def _note(text: str) -> str:
+    return f'<p class="soft">{escape(text)}</p>'
+
+
+def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    def row(tag: str, cells: Sequence[str]) -> str:
+        return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+    return f"<table>{row('th', head)}{''.join(row('td', cells) for cells in rows)}</table>"

@@ -1,0 +1,74 @@
+"""A run folder, read back."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from catalog import files, limits
+from catalog.errors import MissingFileError
+from catalog.schema import documents
+from catalog.schema.descriptions import spell
+from catalog.schema.run import JOURNAL, RESULT, RESULT_FORMAT, Header, Result, Trial
+from catalog.tuner.evaluation import UNITS
+from catalog.tuner.journal import read_journal
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    header: Header
+    trials: list[Trial]  # the baseline first
+    result: Result | None  # None: the search was stopped before its end
+
+
+def read_run(folder: Path) -> Run:
+    if not (folder / JOURNAL).is_file():
+        raise MissingFileError(f"{folder} has no {JOURNAL}. Give the folder that `tune -o` wrote.")
+    journal, result = read_journal(folder), None
+    if (path := folder / RESULT).exists():
+        result = documents.convert(
+            documents.parse_json(files.read_bytes(path, limits.JOURNAL_BYTES), path), Result, path
+        )
+        documents.check_format(result.result_format, RESULT_FORMAT, path)
+    return Run(
+        folder, journal.header, [trial for trial in journal.trials if trial.searched], result
+    )
+
+
+def figure(objective: str, value: float) -> str:
+    number = f"{value:,.0f}" if value == int(value) else f"{value:.4g}"
+    return f"{number} {UNITS.get(objective, '')}".strip()
+
+
+def verdict(result: Result) -> str:
+    """The answer in one line."""
+    goal = result.objectives[0]
+    before, after = (figure(goal, values[goal]) for values in (result.baseline, result.best))
+    if not result.improved:
+        return f"No gain: {goal} stays at {before}, and the recipe is the baseline."
+    if not result.measured:
+        return f"{goal}: {before} -> {after}."
+    low, high = result.interval
+    word = "faster" if goal == "time" else "better"
+    return f"{result.speedup:.3f}x {word} (95% interval {low:.3f} to {high:.3f}); {goal}: {before} -> {after}."
+
+
+def differences(old: Run, new: Run) -> dict[str, tuple[str | None, str | None]]:
+    before, after = dict(_facts(old)), dict(_facts(new))
+    return {
+        n: (before.get(n), after.get(n)) for n in before | after if before.get(n) != after.get(n)
+    }
+
+
+def _facts(run: Run) -> Iterator[tuple[str, str]]:
+    yield "result", verdict(run.result) if run.result else "unfinished"
+    if run.result:
+        yield from (
+            (name, spell(v))
+            for name, v in (run.result.recipe.controls | run.result.recipe.parameters).items()
+        )
+        yield "winner's compiler", str(run.result.recipe.backend)
+    yield "trials", str(len(run.trials))
+    yield "failures", str(sum(trial.status != "ok" for trial in run.trials))
+    yield from (run.header.identity | run.header.environment).items()
+    yield "source hash", run.header.identity.get("source", "")

@@ -1,0 +1,85 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from catalog import limits
+from catalog.compilers import discovery
+from catalog.compilers.compiler import identify
+from catalog.tuner.detection import gpu_architecture
+from tests.support import TOOLCHAINS
+from tests.support.github import GitHub
+from tests.support.servers import FileServer
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+NOBODY = "http://127.0.0.1:9"  # no default may lead a test to another host
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and gpu_architecture() is None:
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated_session(tmp_path_factory):
+    """No variable of the developer's reaches a test, and our own nvcc comes before any other."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.upper().startswith(
+                ("CIQ_", "GH_", "GITHUB_TOKEN", "NVCC_")
+            ) or name.upper().endswith("_PROXY"):
+                patch.delenv(name)
+        patch.setenv("CIQ_TOOLCHAIN_DIR", str(TOOLCHAINS))
+        patch.setenv("CIQ_GITHUB_URL", NOBODY)
+        patch.setenv("CIQ_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PIP_NO_INDEX", "1")
+        patch.setenv("NO_PROXY", "")
+        for home in TOOLCHAINS.glob("nvcc-13.3.73/nvidia/*"):
+            patch.setenv("CUDA_HOME", str(home))
+        patch.setattr(limits, "RETRY_PAUSE_SECONDS", 0.001)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def own_folders(tmp_path, monkeypatch):
+    monkeypatch.setenv("CIQ_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def compiler():
+    """One of the real compilers that `make test` installs."""
+
+    def find(name, version="13.3"):
+        kits = [*TOOLCHAINS.glob(f"{name}-{version}.*"), *TOOLCHAINS.glob(f"nvcc-{version}.*")]
+        paths = [path for kit in kits for path in discovery.in_folder(name, kit)]
+        assert paths, f"{name} {version} is not in {TOOLCHAINS}. Run `make compilers`."
+        return identify(Path(paths[0]))
+
+    return find
+
+
+@pytest.fixture
+def github(monkeypatch):
+    with GitHub() as simulator:
+        monkeypatch.setenv("CIQ_GITHUB_URL", simulator.web.url)
+        monkeypatch.setenv("CIQ_GITHUB_API_URL", simulator.api.url)
+        monkeypatch.setenv("CIQ_SEARCH_SPACES_REPO", "acme/spaces")
+        yield simulator
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """An HTTP server of the catalog folder `served`, which is the configured source."""
+    with FileServer(tmp_path / "served") as running:
+        monkeypatch.setenv("CIQ_SEARCH_SPACES_URL", running.url)
+        yield running

@@ -1,0 +1,1 @@
+"""This repository's own scripts. Run one with `python -m tooling.NAME`."""

@@ -1,0 +1,104 @@
+"""Tune a whole program, Triton kernels and a Helion kernel; then apply each recipe in a new process.
+
+Needs a GPU, PyTorch, Triton and Helion. Prints what the tuner reported beside what the new process
+measures with the framework's own timer, and whether the output is the same.
+"""
+
+import importlib
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+
+from catalog.schema.recipe import read_recipe
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+COMMAND = [sys.executable, "-m", "catalog"]
+CASES = {  # example: its kernel, its function and its recipe
+    "triton_matmul": ("matmul_kernel", "matmul", "matmul.json"),
+    "triton_attention": ("attention_kernel", "attention", "attention.json"),
+    "helion_softmax": ("softmax", "softmax", "softmax.json"),
+}
+
+
+def output_of(*command):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def summary(name, recipe_path, before, after, same):
+    recipe = read_recipe(Path(recipe_path))
+    told = recipe.measurements
+    (baseline,), (best,) = told.baseline.values(), told.best.values()
+    print(
+        f"{name}: reported {baseline:.4f} -> {best:.4f} ms ({told.speedup:.3f}x); new process "
+        f"{before:.4f} -> {after:.4f} ms ({before / after:.3f}x); same output: {same}; {recipe.controls}",
+        flush=True,
+    )
+
+
+def program():
+    source = str(EXAMPLES / "program/main.cu")
+    measure = ["--run", "{exe}", "--metric", "time: ([0-9.]+)", "--compare", "checksum: .*"]
+    output_of(
+        *COMMAND,
+        "tune",
+        source,
+        "--kernel=ridge",
+        "--block=256",
+        *measure,
+        "--budget=8",
+        "-o",
+        "run",
+    )
+    build = ["nvcc", "-arch=native", source, "-o"]
+    output_of(*build, "plain")
+    output_of(*COMMAND, "exec", "--strict", "run/recipe.json", "--", *build, "tuned")
+    plain, tuned = (re.findall(r": (\S+)", output_of(f"./{name}")) for name in ("plain", "tuned"))
+    summary("program", "run/recipe.json", float(plain[0]), float(tuned[0]), plain[1] == tuned[1])
+
+
+def in_new_process(name):
+    """Graphs of the kernel without and with the recipe, replayed in turns."""
+    import torch
+
+    sys.path.insert(0, str(EXAMPLES))
+    example, (kernel, function, recipe) = importlib.import_module(name), CASES[name]
+    arguments, call = example.inputs(), getattr(example, function)
+    graphs, outputs, times = [], [], [[], []]
+    for is_tuned in (False, True):
+        if is_tuned:
+            example.tuner.apply(getattr(example, kernel), recipe, strict=True)
+        outputs.append(call(*arguments))
+        graphs.append(torch.cuda.CUDAGraph())
+        with torch.cuda.graph(graphs[-1]):
+            for _ in range(4):
+                call(*arguments)
+    for index in [0, 1, 1, 0] * 15:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        graphs[index].replay()
+        start.record()
+        graphs[index].replay()
+        end.record()
+        end.synchronize()
+        times[index].append(start.elapsed_time(end) / 4)
+    summary(name, recipe, median(times[0]), median(times[1]), torch.equal(*outputs))
+
+
+def main(names):
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["PYTHONPATH"] = os.pathsep.join(
+            [str(EXAMPLES.parent), os.environ.get("PYTHONPATH", "")]
+        )
+        os.chdir(scratch)
+        for name in names or [*CASES, "program"]:
+            if name == "program":
+                program()
+            elif subprocess.run([sys.executable, EXAMPLES / f"{name}.py"]).returncode == 0:
+                subprocess.run([sys.executable, "-m", __spec__.name, "--apply", name])
+
+
+if __name__ == "__main__":
+    in_new_process(sys.argv[2]) if sys.argv[1:2] == ["--apply"] else main(sys.argv[1:])
