@@ -83,3 +83,11 @@ def server(tmp_path, monkeypatch):
     with FileServer(tmp_path / "served") as running:
         monkeypatch.setenv("CIQ_SEARCH_SPACES_URL", running.url)
         yield running
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The pauses between tries, recorded in place of being slept."""
+    recorded = []
+    monkeypatch.setattr("catalog.client.retries.sleep", recorded.append)
+    return recorded

@@ -97,7 +97,7 @@ def peer(name, launch, scratch, seconds):
     random.Random(0).shuffle(others)
     found, began = [], time.monotonic()
     for choice in (first, *sorted(others, key=lambda choice: sum(map(bool, choice)))):
-        if (left := seconds - (time.monotonic() - began)) <= 0:
+        if time.monotonic() - began >= seconds:  # it may finish the sweep that it has begun
             break
         flags = [*common, *filter(None, choice)]
         results, _ = kernel_tuner.tune_kernel(
@@ -110,7 +110,6 @@ def peer(name, launch, scratch, seconds):
             compiler_options=list(flags),
             lang="cupy",
             strategy="brute_force",
-            strategy_options={"time_limit": left},
             quiet=True,
         )
         found += [

@@ -31,6 +31,7 @@ _OUTCOMES = {
 def publish_command(release_dir: Path, repo: str, as_json: bool, **options: Any) -> None:
     """Publish a release folder on GitHub, whole or not at all.
 
+    Given a catalog folder, it publishes the latest release there.
     The token comes from GH_TOKEN or GITHUB_TOKEN. After any failure, run it again.
 
     \b

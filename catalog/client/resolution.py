@@ -32,10 +32,8 @@ _LONG_DOWNLOAD_BYTES = 8 * limits.MIB
 class Resolved:
     """One release of one source, whose manifest has been accepted."""
 
-    def __init__(
-        self, source: Source, manifest: Manifest, data: bytes, cache: Cache | None
-    ) -> None:
-        self.source, self.manifest, self.data, self.cache = source, manifest, data, cache
+    def __init__(self, source: Source, manifest: Manifest, cache: Cache | None) -> None:
+        self.source, self.manifest, self.cache = source, manifest, cache
 
     def retrieve(self, entry: Entry) -> tuple[Path, str]:
         """The verified asset, and the kind of place that it came from."""
@@ -67,14 +65,17 @@ def resolve(
     if tag == "latest":
         tag = _remembered_latest(source, cache, refresh) if cache else latest_tag(source)
     if cache and not refresh and (stored := cache.manifest(source.location, tag)):
-        with suppress(VerificationError):  # the source may have a signature that the cache lacks
-            return Resolved(source, accept(source, tag, pin, *stored), stored[0], cache)
+        try:
+            return Resolved(source, accept(source, tag, pin, *stored), cache)
+        except VerificationError:
+            if settings.offline():  # else the source may have a signature that the cache lacks
+                raise
     data = read_manifest(source, tag)
     signature = source.read(tag, SIGNATURE) if settings.trusted_keys() else None
     manifest = accept(source, tag, pin, data, signature)
     if cache:
         cache.store_manifest(source.location, tag, data, signature)
-    return Resolved(source, manifest, data, cache)
+    return Resolved(source, manifest, cache)
 
 
 def accept(

@@ -2,6 +2,7 @@
 
 import time
 from email.utils import parsedate_to_datetime
+from time import sleep
 
 import requests
 
@@ -23,7 +24,7 @@ def pause(error: TransientError, attempt: int, tries: int, longest_wait: float) 
     wait = max(error.wait or 0, limits.RETRY_PAUSE_SECONDS * 2**attempt)
     if attempt + 1 >= tries or wait > longest_wait:
         raise error
-    time.sleep(wait)
+    sleep(wait)
 
 
 def transient_failure(

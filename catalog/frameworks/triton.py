@@ -37,6 +37,7 @@ _TRITON = Tool("triton", triton.__version__)
 _AUTOTUNED = "autotuned"
 _Matches = Callable[[Any], bool]
 _applied: dict[object, tuple[_Matches, dict[Path, Recipe], bool]] = {}
+_retired: list[object] = []  # kept loaded, since a captured graph may still launch them
 _load_own_code = CompiledKernel._init_handles
 
 
@@ -70,6 +71,7 @@ def register(key: object, matches: _Matches, recipes: dict[Path, Recipe], strict
     # Kernels that are loaded already must load again. Generated ones are in no module of the user's.
     for function in gc.get_objects():
         if issubclass(type(function), JITFunction) and matches(function):
+            _retired.extend(function.device_caches.values())
             function.device_caches.clear()
 
 

@@ -16,7 +16,7 @@ from catalog.client.remote_sources import GitHubSource
 from catalog.errors import CatalogError, MissingFileError, PublishError
 from catalog.publisher.drafts import Drafts
 from catalog.publisher.github import ConflictError, RemoteRelease, Repository
-from catalog.release.folder import Release, open_release
+from catalog.release.folder import Release, newest_in, open_release
 from catalog.release.notes import release_notes
 from catalog.schema import tags
 
@@ -41,8 +41,8 @@ def publish(
     target: str | None = None,
     allow_removals: bool = False,
 ) -> Publication:
-    """Publish a release folder to `owner/name` on GitHub, with the token in GH_TOKEN."""
-    release = open_release(Path(folder).expanduser())
+    """Publish a release folder, or a catalog folder's latest, to `owner/name` on GitHub."""
+    release = open_release(newest_in(Path(folder).expanduser()))
     if problems := tags.portability_problems(release.digests):
         raise PublishError(
             f"Cannot publish {folder}: {'; '.join(problems)}. Build it with other names."
@@ -168,4 +168,4 @@ class _Run:
         manifest = trust.accept_manifest(
             data, None, tag=tag, pin=pin, keys=None, origin=source.location
         )
-        return resolution.Resolved(source, manifest, data, Cache(self.scratch))
+        return resolution.Resolved(source, manifest, Cache(self.scratch))

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from catalog import files, limits
+from catalog import files, limits, settings
 from catalog.errors import (
     CatalogError,
     InputError,
@@ -97,6 +97,14 @@ def open_catalog(root: Path) -> list[Release]:
     if problems:
         raise VerificationError.listing(root, problems, _RESTORE)
     return releases
+
+
+def newest_in(root: Path) -> Path:
+    """A catalog folder's latest release. Any other folder stands for itself."""
+    family = (
+        [] if (root / MANIFEST).exists() else tags.in_order(tags_in(root), settings.tag_prefix())
+    )
+    return root / family[-1] if family else root
 
 
 def tags_in(root: Path) -> list[str]:

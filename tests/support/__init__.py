@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import subprocess
 import sys
 import time
@@ -85,3 +86,13 @@ def is_running(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
     except (FileNotFoundError, ProcessLookupError):
         return False
+
+
+def machine_code(path, kernel):
+    """The code hash of a kernel in each uncompressed cubin inside a program, library or object."""
+    from catalog.compilers.cubin import Cubin
+
+    data = path.read_bytes() if isinstance(path, Path) else bytes(path)
+    starts = [match.start() for match in re.finditer(rb"(?s)\x7fELF.{14}\xbe\x00", data)]  # EM_CUDA
+    cubins = [Cubin(data[start:]) for start in starts]
+    return [cubin.code_hash(kernel) for cubin in cubins if kernel in cubin.kernels]

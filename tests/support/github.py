@@ -98,12 +98,7 @@ class GitHub(ExitStack):
         return Server(answer)
 
     def _api(self, request):
-        if (
-            request.host.endswith(("api.github.localhost", "api.github.localhost:80"))
-            or request.host in self.api.url
-        ):
-            return self._refusal(request) or self._route(request)
-        return Reply(502)  # as a proxy for `gh`, it forwards nothing
+        return self._refusal(request) or self._route(request)
 
     def _refusal(self, request):
         token = _token(request)
@@ -263,8 +258,12 @@ class GitHub(ExitStack):
         return Reply.json({"data": {"repository": {"release": release}}})
 
     def _base(self, request, repository):
-        api = f"http://{request.host}" if "github.localhost" in request.host else self.api.url
-        return f"{api}/repos/{repository}"
+        return f"{self._origin(request, 'api')}/repos/{repository}"
+
+    def _origin(self, request, name):
+        """`gh` sends its token only to names under its own host, and reaches those by a proxy."""
+        by_name = request.host.endswith("github.localhost")
+        return f"http://{name}.github.localhost" if by_name else getattr(self, name).url
 
     def _repository_json(self, request, name):
         filler = dict.fromkeys(_REPOSITORY_SCALARS.split()) | {
@@ -287,7 +286,7 @@ class GitHub(ExitStack):
         return own | {
             "url": url,
             "assets_url": f"{url}/assets",
-            "upload_url": f"{self.uploads.url}/repos/{release.repository}/{path}/assets{{?name,label}}",
+            "upload_url": f"{self._origin(request, 'uploads')}/repos/{release.repository}/{path}/assets{{?name,label}}",
             "html_url": f"{self.web.url}/{release.repository}/releases/tag/{release.tag_name}",
             "tarball_url": None,
             "zipball_url": None,

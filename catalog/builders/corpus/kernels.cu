@@ -86,7 +86,7 @@ extern "C" __global__ void branches(double* out, const int* code) {
 extern "C" __global__ void rounding(float* out, const float* in) {
     float x = in[threadIdx.x], y = in[threadIdx.x + 32], product;
     // In assembly, so that it is left for ptxas to fuse.
-    asm("mul.f32 %0, %1, %2; add.f32 %0, %0, %3;" : "=&f"(product) : "f"(x), "f"(in[0]), "f"(y));
+    asm("mul.f32 %0, %1, %2; add.f32 %0, %0, %3;" : "=f"(product) : "f"(x), "f"(in[0]), "f"(y));
     out[threadIdx.x + 1] = x / y + sqrtf(y) + (y * x + 0.0f) * (0.0f - x);
     atomicAdd(out, product);
 }

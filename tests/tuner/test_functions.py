@@ -1,0 +1,112 @@
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from catalog import CatalogError, NvccSearchSpace, PtxasSearchSpace, tune
+from tests.support import EXAMPLES, RIDGE, is_running, wait_until
+
+
+@pytest.mark.parametrize("mode", ["forkserver", "spawn"])
+def test_a_lambda_is_tuned_over_flags_and_parameters_in_other_processes(monkeypatch, mode):
+    monkeypatch.setenv("CIQ_PROCESS_MODE", mode)
+    here = os.getpid()
+    result = tune(
+        lambda c: (
+            1 / (os.getpid() != here)
+            + abs(c.parameters["BLOCK"] - 128)
+            - 0.5 * ("-Xptxas=--opt-level=1" in c.flags)
+        ),
+        NvccSearchSpace("13.3"),
+        parameters={"BLOCK": range(64, 257, 64)},
+        workers=2,
+        budget=60,
+    )
+    assert (result.recipe.parameters, result.recipe.controls) == ({"BLOCK": 128}, {"opt-level": 1})
+    assert (result.baseline, result.best) == ({"objective": 65}, {"objective": 0.5})
+
+
+def test_an_objective_that_reads_only_flags_gets_no_ptx_controls():
+    result = tune(lambda candidate: len(candidate.flags), PtxasSearchSpace(), budget=40)
+    assert not any(name.startswith("ptx.") for trial in result.trials for name in trial.candidate)
+    assert not result.improved
+
+
+def test_a_candidate_compiles_real_code_with_its_ptx_edits():
+    source = RIDGE.read_text()
+    result = tune(
+        lambda c: len(c.compile(source, arch="sm_90", block=256)),
+        PtxasSearchSpace("13.3", "att"),
+        budget=12,
+    )
+    assert result.improved
+    assert any(name.startswith("ptx.") for name in result.recipe.controls)
+
+
+def test_each_failure_is_recorded_its_processes_are_ended_and_the_search_goes_on():
+    def objective(candidate):
+        match candidate.parameters["mode"]:
+            case "crash":
+                os.kill(os.getpid(), 9)
+            case "hang":
+                Path("child").write_text(str(subprocess.Popen(["sleep", "600"]).pid))
+                time.sleep(600)
+            case "raise":
+                raise KeyError("my own")
+            case "nan":
+                return float("nan")
+            case "compile":
+                candidate.compile("nonsense\n", arch="sm_90")
+        return 1 if candidate.parameters["mode"] == "good" else 2
+
+    modes = ["usual", "crash", "hang", "raise", "nan", "compile", "good"]
+    result = tune(objective, PtxasSearchSpace(), parameters={"mode": modes}, timeout=5)
+    assert [t.status for t in result.trials] == [
+        "ok",
+        "crash",
+        "timeout",
+        "error",
+        "error",
+        "compile-error",
+        "ok",
+    ]
+    assert "KeyError: 'my own'" in result.trials[3].detail
+    assert result.recipe.parameters == {"mode": "good"}
+    wait_until(lambda: not is_running(int(Path("child").read_text())))
+
+
+@pytest.mark.parametrize(
+    ("objective", "options", "message"),
+    [
+        (lambda _: 1 / 0, {}, "(?s)baseline failed.*ZeroDivisionError"),
+        (lambda _, lock=threading.Lock(): 1, {}, "cannot be sent"),
+        (lambda _: 1, {"parameters": {"X": []}}, "needs a list"),
+        (lambda _: 1, {"budget": 0}, "above zero"),
+    ],
+)
+def test_what_cannot_be_searched_is_said_at_once(objective, options, message):
+    with pytest.raises(CatalogError, match=message):
+        tune(objective, PtxasSearchSpace(), **options)
+
+
+def test_a_script_needs_no_main_guard_and_its_kill_ends_its_workers():
+    Path("script.py").write_text(
+        "import catalog, os, pathlib, time\nprint('started', flush=True)\n"
+        "def objective(_):\n    pathlib.Path('worker').write_text(f'{os.getpid()}\\n')\n    time.sleep(600)\n"
+        "catalog.tune(objective, catalog.PtxasSearchSpace())\n"
+    )
+    with subprocess.Popen([sys.executable, "script.py"], stdout=subprocess.PIPE) as process:
+        wait_until(lambda: Path("worker").exists() and Path("worker").read_text())
+        process.kill()
+        assert process.stdout.read() == b"started\n"
+    wait_until(lambda: not is_running(int(Path("worker").read_text())))
+
+
+def test_the_example_runs_as_written():
+    assert "ptx." in subprocess.check_output(
+        [sys.executable, EXAMPLES / "any_objective.py"], text=True
+    )

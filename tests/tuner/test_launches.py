@@ -1,0 +1,119 @@
+"""All of a launch that can be checked before it reaches a GPU."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from catalog import CatalogError
+from catalog.compilers.build import Choice, build
+from catalog.compilers.program import open_program
+from catalog.schema.launch import read_launch
+from catalog.schema.recipe import Recipe
+from catalog.tuner.gpu import closeness
+from catalog.tuner.gpu.arrays import to_inputs, to_numbers
+from catalog.tuner.gpu.launch import Launch
+from catalog.tuner.gpu.launch_file import to_launch
+
+KERNEL = "__global__ void k(float* y, const float* x, float a, int n) { if (n) y[0] = a * x[n]; }"
+X = np.arange(8, dtype=np.float32)
+FILE = """grid = ["cdiv(1000, BLOCK)", 2]
+block = "BLOCK"
+parameters = { BLOCK = [64, 128] }
+arguments = [
+  { type = "float", shape = [2, 4] },
+  { file = 'data\\x.npy', type = "float32" },
+  { value = 2 },
+  { value = 7, type = "INT32" },
+]
+"""
+
+
+@pytest.fixture(scope="module", params=["", 'extern "C" '], ids=["C++", "C"])
+def kernel(request, tmp_path_factory):
+    (path := tmp_path_factory.mktemp("kernel") / "k.cu").write_text(request.param + KERNEL)
+    program = open_program(path, "sm_90", frontend="nvrtc")
+    return build(program.ptxas, *program.lower({}, {}), Choice())
+
+
+def from_file(text, encoding="utf-8"):
+    Path("data").mkdir(exist_ok=True)
+    np.save("data/x.npy", X.astype(">f8"))
+    Path("launch.toml").write_bytes(text.encode(encoding))
+    return to_launch(read_launch(Path("launch.toml")), Path())
+
+
+def test_views_of_one_array_still_share_memory(kernel):
+    loadable = Launch(1, 32, 0, to_inputs([X[4:], X, 2, -1])).loadable(kernel, Recipe())
+    assert loadable.arguments == ((0, 16), (0, 0), np.float32(2).tobytes(), b"\xff" * 4)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([X, X, 1.0], "takes 4 arguments"),
+        ([X, 3, 1.0, 1], "Argument 1.*pointer"),
+        ([X, X, X, 1], "Argument 2.*is an array"),
+        ([X, X, np.float64(1), 1], "8 bytes"),
+        ([X, X, np.int32(1), 1], "a float"),
+        ([X, X, 1.0, 1.5], "an integer"),
+        ([X, X, 1.0, 2**40], "does not fit"),
+        ([X, X, 1.0, "1"], "NumPy scalar"),
+    ],
+)
+def test_arguments_are_checked_against_the_parameters(kernel, arguments, message):
+    with pytest.raises(CatalogError, match=message):
+        Launch(1, 32, 0, to_inputs(arguments)).loadable(kernel, Recipe())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_launch_file_gives_shapes_for_each_choice_of_parameters(kernel, encoding):
+    launch = from_file(FILE.replace("\n", "\r\n"), encoding)
+    loadable = launch.loadable(kernel, Recipe(parameters={"BLOCK": 128}))
+    assert (loadable.grid, loadable.block) == ((8, 2, 1), (128, 1, 1))
+    assert (loadable.loads_from, loadable.stores_to) == ({1}, {0})
+    assert launch.inputs.storages[1].tobytes() == X.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"BLOCK"\n', '"__import__(1)"\n', "not a size"),
+        ("[2, 4]", "[2, 0]", "shape"),
+        ("[2, 4]", "[99999999, 99999999]", "elements"),
+        ('"float"', '"flaot"', "not a type"),
+        ("x.npy", "y.npy", "cannot read"),
+        ("value = 7", "value = 7.5", "does not fit"),
+        ("value = 2 ", "value = 2, shape = 1", "exactly one"),
+        ("grid", "gird", "gird"),
+    ],
+)
+def test_a_mistake_in_a_launch_file_is_named(old, new, message):
+    with pytest.raises(CatalogError, match=message):
+        from_file(FILE.replace(old, new)).threads({"BLOCK": 64})
+
+
+def test_random_arrays_are_seeded_and_keep_to_their_range():
+    text = 'grid = 1\nblock = 1\narguments = [{type = "bfloat16", shape = 999, range = [2, 3]}, {type = "int", shape = 999, fill = "random"}]'
+    inputs = from_file(text).inputs
+    halves, whole = (
+        array.numbers(data) for array, data in zip(inputs.arguments, inputs.storages, strict=True)
+    )
+    assert 2 <= halves.min() < halves.max() < 3 and (whole.min(), whole.max()) == (0, 99)
+    assert np.array_equal(from_file(text).inputs.storages[0], inputs.storages[0])
+
+
+def test_outputs_are_equal_bit_for_bit_unless_there_is_a_tolerance():
+    def difference(actual, reference=None, **tolerance):
+        inputs = to_inputs([X])
+        vars(inputs).update(tolerance)
+        if reference is not None:
+            inputs.expect(0, reference)
+        return closeness.difference(inputs, 0, to_numbers(actual).view(np.uint8), X.view(np.uint8))
+
+    assert difference(X) is None
+    assert "-0.0" in difference(np.where(X == 0, np.float32(-0.0), X))
+    assert difference(X * np.float32(1.001), rtol=0.01) is None
+    assert "element 1 is" in difference(X * np.float32(1.1), rtol=0.01)
+    assert "nan" in difference(X * np.float32("nan"), atol=1e9)
+    assert "reference" in difference(X, reference=X + 1)

@@ -1,0 +1,86 @@
+import csv
+import io
+import json
+from html.parser import HTMLParser
+from pathlib import Path
+
+import openpyxl
+import pytest
+
+from catalog.schema.recipe import Recipe
+from catalog.tuner.evaluation import CandidateError
+from tests.support import cli, cli_json
+from tests.support.scripted import Noisy, Switches, job
+
+NAME, LOG = "=k<script>alert(1)</script>", '@SUM(1) <img src="http://127.0.0.1:9/x">\x1b[2J, "é"'
+
+
+class Named(Switches):
+    def recipe(self, candidate):
+        return Recipe(kernel=NAME, parameters=candidate)
+
+
+def truth(candidate):
+    if candidate.get("parameter0") == 3:
+        raise CandidateError("compile-error", LOG)
+    return 0.8 if candidate.get("parameter1") == 2 else 1
+
+
+@pytest.fixture
+def result():
+    return job(Noisy(truth), Named(), ("time", "registers")).run(budget=40, output=Path("run"))
+
+
+def page():
+    cli("report", "run")
+    parser, tags, texts = HTMLParser(), {}, []
+    parser.handle_starttag = lambda tag, attributes: tags.setdefault(tag, {}).update(attributes)
+    parser.handle_data = texts.append
+    parser.feed(Path("run/report.html").read_text(encoding="utf-8"))
+    return tags, "\n".join(texts)
+
+
+def test_the_page_answers_first_needs_no_network_and_keeps_text_as_text(result):
+    tags, text = page()
+    assert not tags.keys() & {"script", "img", "link", "iframe"}
+    assert NAME in text and LOG in text and "svg" in tags
+    order = [
+        "1.250\u00d7 faster",
+        "95% interval",
+        "parameter1=2",
+        "How to apply",
+        "Progress",
+        "Pareto front",
+        "compile-error: 1",
+        "Environment",
+    ]
+    assert sorted(order, key=text.index) == order
+
+
+def test_an_unfinished_run_still_reports(result):
+    Path("run/result.json").unlink()
+    assert "Unfinished" in page()[1]
+
+
+def test_every_table_has_every_trial_and_no_formula(result):
+    paths = cli_json("report", "run", "--format=csv", "--format=xlsx", "--format=json")
+    rows = list(csv.DictReader(io.StringIO(Path(paths["csv"]).read_text(encoding="utf-8-sig"))))
+    sheet = openpyxl.load_workbook(paths["xlsx"]).active
+    assert (
+        len(rows)
+        == sheet.max_row - 1
+        == len(json.loads(Path(paths["json"]).read_bytes())["trials"])
+        == 40
+    )
+    assert {row["kernel"] for row in rows} == {f"'{NAME}"} and {row["detail"] for row in rows} == {
+        "",
+        f"'{LOG}",
+    }
+    assert (sheet["C2"].value, sheet["C2"].data_type, sheet["E2"].value) == (NAME, "s", 1)
+
+
+def test_two_runs_are_compared(result):
+    job(Noisy(lambda _: 1), Named()).run(budget=5, output=Path("flat"))
+    changed = cli_json("diff", "run", "flat")["changed"]
+    assert (changed["parameter1"], changed["trials"]) == (["2", None], ["40", "5"])
+    assert changed["result"][1].startswith("No gain")
