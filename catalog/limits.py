@@ -14,6 +14,7 @@ ACF_BYTES = 64 * MIB
 ACF_PACK_BYTES = GIB
 SOURCE_BYTES = 256 * MIB
 JOURNAL_BYTES = GIB
+KEPT_CUBIN_BYTES = 128 * MIB  # what a search holds on to, so that finalists need no second compile
 ARRAY_ELEMENTS = 8 * GIB  # in one array of a launch file
 ARCHIVE_BYTES = 64 * GIB
 ARCHIVE_DIRECTORY_BYTES = 16 * MIB  # about 100,000 files

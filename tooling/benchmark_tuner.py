@@ -8,7 +8,6 @@ CuPy adds -ftz=true to whatever Kernel Tuner compiles.
 import argparse
 import itertools
 import json
-import os
 import random
 import tempfile
 import time
@@ -21,12 +20,12 @@ import numpy as np
 from catalog import tune_kernel
 from catalog.compilers import discovery, nvrtc
 from catalog.compilers.applying import apply_recipe
-from catalog.compilers.build import Choice, build
 from catalog.compilers.cubin import Cubin
 from catalog.compilers.occupancy import register_steps
-from catalog.compilers.program import open_program
+from catalog.processes import cores, thread_pool
 from tooling.kernels import FOLDER, LAUNCHES
 
+GRACE_SECONDS = 0.5  # Kernel Tuner refuses a time limit that is shorter than its start
 PEER_FLAGS = [
     ["", "-Xptxas=--register-usage-level=0", "-Xptxas=--register-usage-level=10"],
     ["", "-Xptxas=--def-load-cache=cg", "-Xptxas=--def-load-cache=cs"],
@@ -48,7 +47,7 @@ def timed_gain(baseline, winner, grid, block, arguments):
                 function(grid, block, tuple(on_gpu))
             graphs.append(stream.end_capture())
         times = [[], []]
-        for index in [0, 1, 1, 0] * 20:
+        for index in [0, 1, 1, 0] * 25:
             start, end = cupy.cuda.Event(), cupy.cuda.Event()
             graphs[index].launch(stream)
             start.record(stream)
@@ -56,22 +55,21 @@ def timed_gain(baseline, winner, grid, block, arguments):
             end.record(stream)
             end.synchronize()
             times[index].append(cupy.cuda.get_elapsed_time(start, end) / 8)
-    return median(times[0]) / median(times[1]), outputs[0] == outputs[1], median(times[0])
+    gain = median(before / after for before, after in zip(*times, strict=True))  # clocks drift
+    return gain, outputs[0] == outputs[1], median(times[0])
 
 
 def ours(name, launch, scratch, options):
     source, began = FOLDER / f"{name}.cu", time.monotonic()
     result = tune_kernel(source, name, *launch, output=scratch / "run", **options)
     seconds = time.monotonic() - began
-    program = open_program(source, result.recipe.architecture, frontend=options["frontend"])
-    plain = build(program.ptxas, *program.lower({}, {}), Choice())
-    functions = []
-    for index, each in enumerate((plain, apply_recipe(scratch / "run/recipe.json", source).build)):
+    applied, functions = apply_recipe(scratch / "run/recipe.json", source), []
+    for index, each in enumerate((applied.baseline, applied.build)):
         (scratch / f"{index}.cubin").write_bytes(each.cubin)
         functions.append(cupy.RawModule(path=str(scratch / f"{index}.cubin")).get_function(name))
     gain, identical, milliseconds = timed_gain(*functions, *launch)
     return {
-        "gain": gain,
+        "gain": gain if result.improved else 1.0,  # else both are the same code
         "identical": identical,
         "seconds": seconds,
         "cubins": sum(t.status == "ok" and not t.duplicate for t in result.trials),
@@ -83,21 +81,33 @@ def ours(name, launch, scratch, options):
     }
 
 
-def peer(name, launch, scratch, seconds):
+def distinct_cubins(source, name, architecture, configurations):
+    """How many of Kernel Tuner's candidates differ in code: compiled again, as CuPy does."""
+    library = discovery.find("nvrtc").path
+
+    def code(flags):
+        options = [*flags, "-ftz=true", "--device-as-default-execution-space", f"-arch={architecture}"]
+        return Cubin(nvrtc.compile_source(library, source, options).checked()).code_hash(name)
+
+    with thread_pool(cores()) as pool:
+        return len(set(pool.map(code, configurations)))
+
+
+def peer(name, launch, seconds):
     import kernel_tuner
 
     grid, block, arguments = launch
-    os.environ["CUPY_CACHE_DIR"] = str(scratch / "cupy")  # nothing is cached, and we see each cubin
     source = (FOLDER / f"{name}.cu").read_text()
     folders = [FOLDER, *nvrtc.include_folders(discovery.find("nvrtc").path)]
+    architecture = f"sm_{cupy.cuda.Device().compute_capability}"
     common = [*(f"-I{folder}" for folder in folders), "--std=c++17"]
     shape = {f"block_size_{axis}": [size] for axis, size in zip("xyz", block, strict=False)}
-    caps = [0, *register_steps(int(np.prod(block)), f"sm_{cupy.cuda.Device().compute_capability}")]
+    caps = [0, *register_steps(int(np.prod(block)), architecture)]
     first, *others = itertools.product(*PEER_FLAGS)
     random.Random(0).shuffle(others)
     found, began = [], time.monotonic()
     for choice in (first, *sorted(others, key=lambda choice: sum(map(bool, choice)))):
-        if time.monotonic() - began >= seconds:  # it may finish the sweep that it has begun
+        if (left := seconds - (time.monotonic() - began)) <= 0:
             break
         flags = [*common, *filter(None, choice)]
         results, _ = kernel_tuner.tune_kernel(
@@ -109,26 +119,20 @@ def peer(name, launch, scratch, seconds):
             **{f"grid_div_{axis}": [] for axis in "xyz"},
             compiler_options=list(flags),
             lang="cupy",
-            strategy="brute_force",
+            strategy="random_sample",  # of all: brute force takes no time limit
+            strategy_options={"fraction": 1.0, "time_limit": left + GRACE_SECONDS},
             quiet=True,
         )
-        found += [
-            (r["time"], flags, r["MAXNREG"]) for r in results if isinstance(r.get("time"), float)
-        ]
+        timed = [r for r in results if r and isinstance(r.get("time"), float)]
+        found += [(r["time"], (*flags, f"-DMAXNREG={r['MAXNREG']}")) for r in timed]
     spent = time.monotonic() - began
-    images = [path.read_bytes() for path in (scratch / "cupy").glob("*.cubin")]
-    cubins = [Cubin(image[image.index(b"\x7fELF") :]) for image in images]
-    _, flags, cap = min(found)
-    functions = [
-        cupy.RawKernel(source, name, tuple(options))
-        for options in (common, [*flags, f"-DMAXNREG={cap}"])
-    ]
+    functions = [cupy.RawKernel(source, name, tuple(flags)) for flags in (common, min(found)[1])]
     gain, identical, _ = timed_gain(*functions, *launch)
     return {
-        "gain": gain,
+        "gain": max(gain, 1.0),  # its user would keep the baseline
         "identical": identical,
         "seconds": spent,
-        "cubins": len({cubin.code_hash(name) for cubin in cubins if name in cubin.kernels}),
+        "cubins": distinct_cubins(source, name, architecture, [flags for _, flags in found]),
         "candidates": len(found),
     }
 
@@ -155,7 +159,7 @@ def main():
         with tempfile.TemporaryDirectory() as scratch:
             rows[name] = row = {"ours": ours(name, launch, Path(scratch), options)}
             if not given.alone:
-                row["peer"] = peer(name, launch, Path(scratch), row["ours"]["seconds"])
+                row["peer"] = peer(name, launch, row["ours"]["seconds"])
         print(
             f"{name:15}",
             " | ".join(map(describe, row.values())),

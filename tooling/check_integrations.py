@@ -34,7 +34,7 @@ def summary(name, recipe_path, before, after, same):
     (baseline,), (best,) = told.baseline.values(), told.best.values()
     print(
         f"{name}: reported {baseline:.4f} -> {best:.4f} ms ({told.speedup:.3f}x); new process "
-        f"{before:.4f} -> {after:.4f} ms ({before / after:.3f}x); same output: {same}; {recipe.controls}",
+        f"{before:.4f} -> {after:.4f} ms ({before / after:.3f}x); same output: {same}; {recipe.backend} {recipe.controls}",
         flush=True,
     )
 

@@ -26,6 +26,7 @@ _REPEATABLE = re.compile(
 @dataclass(frozen=True)
 class Applied:
     build: Build
+    baseline: Build
     matches: bool  # whether it is the very code that was measured
     others_changed: list[str]
 
@@ -65,7 +66,7 @@ def apply_recipe(
             )
         warn("The code is not what was measured. Check it with `ciq-catalog check`, or tune again.")
     plain = build(program.ptxas, *program.lower({}, recipe.parameters), Choice())
-    return Applied(tuned, matches, others_changed(plain, tuned))
+    return Applied(tuned, plain, matches, others_changed(plain, tuned))
 
 
 def program_for(

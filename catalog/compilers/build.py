@@ -63,7 +63,7 @@ class Build:
     def entries(self) -> list[Function]:
         return [self.entry] if self.entry else list(self.unit.module.entries.values())
 
-    @property
+    @cached_property
     def figures(self) -> dict[str, float]:
         usages = list(map(self._usage, self.entries))
         return {

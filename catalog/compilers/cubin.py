@@ -13,7 +13,8 @@ from typing import NamedTuple
 from catalog import files
 from catalog.errors import CompilerError
 
-_NO_BITS, _OBJECT, _FUNCTION = 8, 1, 2
+_NO_BITS, _FUNCTION = 8, 2
+_DATA_SECTIONS = (".nv.global.init", ".nv.constant3")
 _SOURCE_PATH = re.compile(rb"[^\n%]*\.(cu|cuh|h|hpp|hh|inl|c|cc|cpp)\0|/[^\n%]*\0")
 
 
@@ -88,9 +89,7 @@ class Cubin:
     def _data_hashes(self) -> list[str]:
         hashes = []
         for symbol in self._symbols:
-            if symbol.kind == _OBJECT and re.fullmatch(
-                r"\.nv\.(global\.init|constant3)", symbol.section
-            ):
+            if symbol.size and symbol.section in _DATA_SECTIONS:
                 data = self.sections[symbol.section].data[symbol.offset :][: symbol.size]
                 # `assert` stores the path of its source, which differs between checkouts.
                 if not (symbol.name.startswith("$str") and _SOURCE_PATH.fullmatch(data)):

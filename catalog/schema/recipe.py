@@ -10,10 +10,10 @@ from catalog.errors import InputError
 from catalog.schema import documents
 from catalog.schema.descriptions import describe
 from catalog.schema.space import Name, Value
-from catalog.schema.versions import ARCHITECTURE
+from catalog.schema.versions import ARCHITECTURE, END
 
 Scalar = bool | int | float | str
-Digest = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}$", max_length=64)]
+Digest = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}" + END)]
 Threads = Annotated[int, msgspec.Meta(ge=1, le=1024)]
 
 RECIPE_FORMAT = 1

@@ -7,12 +7,13 @@ import zstandard
 
 from catalog import limits
 from catalog.errors import ClosedFormatError, VerificationError
+from catalog.schema.versions import END
 
 Value = bool | int | str
 Safety = Literal["exact", "numeric", "unreviewed"]
 Stage = Literal["frontend", "ptx", "ptxas", "tileiras"]
 # These texts reach tables, release notes and file names.
-Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+-]*$", max_length=100)]
+Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+-]*" + END, max_length=100)]
 
 MAGIC = b"CIQOPEN\0"
 FORMAT_VERSION = 1

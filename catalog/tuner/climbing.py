@@ -13,7 +13,7 @@ _HARMFUL = 0.05  # a move that costs this much alone is not tried in company
 _PROGRESS = 0.002  # a smaller step may well be noise
 _COMBINED = 8
 _CLIMBS = 4
-_SCATTER_SIZE, _PATIENCE = 48, 3
+_SCATTER_SIZE, _PATIENCE = 96, 3
 
 
 def climb(search: Search, seed: int) -> None:

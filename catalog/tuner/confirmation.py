@@ -43,8 +43,14 @@ def choose_winner(search: Search) -> Trial:
     estimates = against(
         search, "selection", search.baseline, finalists, search.meter.effort.selection_rounds
     )
-    best = max(range(len(finalists)), key=lambda index: estimates[index].speedup)
-    return finalists[best] if estimates[best].speedup > 1 else search.baseline
+    better = [pair for pair in zip(estimates, finalists, strict=True) if pair[0].speedup > 1]
+    if not better:
+        return search.baseline
+    if all(min(each.baseline, each.value) > 0 for each, _ in better):
+        return max(better, key=lambda pair: pair[0].speedup)[1]
+    # Ratios cannot rank values at or below zero.
+    choose = max if search.maximizes(search.objectives[0]) else min
+    return choose(better, key=lambda pair: pair[0].value)[1]
 
 
 def strip(search: Search, winner: Trial) -> tuple[Trial, dict[str, float]]:

@@ -50,6 +50,10 @@ class Builder(ABC):
     @abstractmethod
     def recipe(self, candidate: Candidate) -> Recipe: ...
 
+    def rebuild(self, candidate: Candidate) -> Built:
+        """Build it afresh, for another sample of its compile time."""
+        return self.build(candidate)
+
     def commands(self, candidate: Candidate) -> list[str]:
         """How that candidate would be built, for a plan."""
         return []

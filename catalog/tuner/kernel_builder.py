@@ -39,24 +39,17 @@ class KernelBuilder(Builder):
     is_timed: bool = False
     timeout: float | None = None
     assemble: Assembler = ptxas.assemble
+    _kept: dict[bytes, Build] = field(default_factory=dict, repr=False)
 
     @cached_property
     def baseline(self) -> Build:
         return self._compile({}, limits.COMPILE_SECONDS)
 
     def build(self, candidate: Candidate) -> Built:
-        result = self._candidate(candidate)
-        recipe = self._recipe(candidate, result)
-        if needed := self._unlaunchable(result):
-            raise CandidateError(
-                "unlaunchable", f"It allows blocks of {result.max_block} threads, not {needed}."
-            )
-        # A parameter can change the launch without changing the code.
-        salt = repr(sorted(recipe.parameters.items())) if recipe.parameters else ""
-        fingerprint = (
-            files.sha256((result.fingerprint + salt).encode()) if salt else result.fingerprint
-        )
-        return Built(fingerprint, result.figures, self.finish(result, recipe))
+        return self._built(candidate, self._candidate(candidate))
+
+    def rebuild(self, candidate: Candidate) -> Built:
+        return self._built(candidate, self._attempt(candidate))
 
     def recipe(self, candidate: Candidate) -> Recipe:
         return self._recipe(candidate, self._candidate(candidate))
@@ -136,9 +129,29 @@ class KernelBuilder(Builder):
             self.other_ptxas[str(candidate[PTXAS])][0] if PTXAS in candidate else self.program.ptxas
         )
 
+    def _built(self, candidate: Candidate, result: Build) -> Built:
+        recipe = self._recipe(candidate, result)
+        if needed := self._unlaunchable(result):
+            raise CandidateError(
+                "unlaunchable", f"It allows blocks of {result.max_block} threads, not {needed}."
+            )
+        # A parameter can change the launch without changing the code.
+        salt = repr(sorted(recipe.parameters.items())) if recipe.parameters else ""
+        fingerprint = (
+            files.sha256((result.fingerprint + salt).encode()) if salt else result.fingerprint
+        )
+        return Built(fingerprint, result.figures, self.finish(result, recipe))
+
     def _candidate(self, candidate: Candidate) -> Build:
         if not candidate:
             return self.baseline
+        key = domains.key_of(candidate)
+        result = self._kept.get(key) or self._attempt(candidate)
+        if len(self._kept) * len(result.cubin) < limits.KEPT_CUBIN_BYTES:
+            self._kept[key] = result
+        return result
+
+    def _attempt(self, candidate: Candidate) -> Build:
         try:
             return self._compile(candidate, usual_timeout(self.timeout, self.baseline.seconds))
         except (CompilerError, NotFoundError) as error:

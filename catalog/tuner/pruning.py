@@ -94,20 +94,18 @@ class Fit:
         )
 
     def _steps(self, name: str, block: int) -> list[int]:
-        """Those nearest to the baseline's registers first."""
+        """Nearest to the baseline's registers first; if that spills, the larger ones before all."""
         steps = occupancy.register_steps(block, self.baseline.unit.architecture)
-        budgets = sorted(
-            (b for b in steps if b >= self._floor), key=lambda b: abs(b - self._registers)
-        )
+        budgets = sorted((b for b in steps if b >= self._floor), key=self._distance)
         return [steps[budget] for budget in budgets] if name.endswith("minnctapersm") else budgets
 
     @property
     def _only_flags(self) -> bool:
         return self.flags_only or self.baseline.entry is None
 
-    @cached_property
-    def _registers(self) -> float:
-        return self.baseline.figures["registers"]
+    def _distance(self, budget: int) -> tuple[bool, float]:
+        registers, spills = (self.baseline.figures[name] for name in ("registers", "spills"))
+        return spills > 0 and budget <= registers, abs(budget - registers)
 
     @cached_property
     def _floor(self) -> int:

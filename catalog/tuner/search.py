@@ -114,7 +114,7 @@ class Search:
         else:
             samples = [[] for _ in trials]
             for index in turns(len(trials), rounds):
-                samples[index].append(self.builder.build(candidates[index]).figures[objective])
+                samples[index].append(self.builder.rebuild(candidates[index]).figures[objective])
         self.journal.add(Comparison(purpose=purpose, fingerprints=fingerprints, samples=samples))
         return samples
 

@@ -70,10 +70,15 @@ def test_launch_bounds_are_part_of_the_fingerprint_and_the_command_line_is_not(c
 
 
 def test_spills_count_the_stores_and_loads_of_the_kernel_and_its_callees_alone():
-    capped = compiled(controls={"ptx.maxnreg": 32})
+    capped = compiled(controls={"maxrregcount": 32}, arguments=["-rdc=true"])
     section = capped.log.partition("Function properties for _Z6helper")[2].splitlines()[1].split()
     assert capped.figures["spills"] >= int(section[4]) + int(section[8]) > 0
-    assert compiled(kernel="plain", controls={"maxrregcount": 32}).figures["spills"] == 0
+    assert (
+        compiled(kernel="plain", controls={"maxrregcount": 32}, arguments=["-rdc=true"]).figures[
+            "spills"
+        ]
+        == 0
+    )
 
 
 def test_the_elf_reader_agrees_with_pyelftools():

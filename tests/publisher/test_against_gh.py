@@ -42,13 +42,15 @@ def proxy(github):
 def gh(proxy, tmp_path):
     environment = {
         **os.environ,
-        **{"GH_HOST": "github.localhost", "GH_TOKEN": TOKEN, "GH_REPO": "acme/spaces"},
-        **{"GH_NO_UPDATE_NOTIFIER": "1", "GH_TELEMETRY": "false", "GH_PROMPT_DISABLED": "1"},
-        **{
-            "GH_CONFIG_DIR": str(tmp_path / "gh"),
-            "HTTP_PROXY": proxy.url,
-            "HTTPS_PROXY": proxy.url,
-        },
+        "GH_HOST": "github.localhost",
+        "GH_TOKEN": TOKEN,
+        "GH_REPO": "acme/spaces",
+        "GH_NO_UPDATE_NOTIFIER": "1",
+        "GH_TELEMETRY": "false",
+        "GH_PROMPT_DISABLED": "1",
+        "GH_CONFIG_DIR": str(tmp_path / "gh"),
+        "HTTP_PROXY": proxy.url,
+        "HTTPS_PROXY": proxy.url,
     }
     return lambda *words: subprocess.run(
         ["gh", "release", *words], env=environment, check=True, timeout=60
@@ -62,6 +64,7 @@ def test_gh_downloads_what_we_published(gh, folder, tmp_path):
 
 
 def test_we_read_what_gh_published(gh, github, folder):
+    github.drops_tags = False
     gh("create", TAG, *folder.iterdir(), "--notes", "by gh", "--latest=false")
     assert (
         PtxasSearchSpace().retrieve().read_bytes()

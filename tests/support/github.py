@@ -62,6 +62,7 @@ class GitHub(ExitStack):
         self.repositories = {"acme/spaces", "acme/staging"}
         self.releases, self.latest, self.burnt_tags = [], None, set()
         self.private, self.immutable, self.digests = False, False, True
+        self.drops_tags = True  # as GitHub sometimes does when a draft is edited without its tag
         self.page_size, self.list_lag = 100, 0
         # Called with each request and a function that carries it out; returns the reply.
         self.intercept = lambda request, carry_out: carry_out()
@@ -184,7 +185,9 @@ class GitHub(ExitStack):
         return refusal or Reply.json(self._release_json(request, release))
 
     def _edit(self, release, fields):
-        tag = fields.get("tag_name", "untagged-0123" if release.draft else release.tag_name)
+        tag = fields.get(
+            "tag_name", "untagged-0123" if release.draft and self.drops_tags else release.tag_name
+        )
         if release.draft and fields.get("draft") is False:
             if any(other.tag_name == tag for other in self.published(release.repository)):
                 return invalid("Release", "already_exists", "tag_name")

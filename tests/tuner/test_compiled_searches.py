@@ -10,8 +10,8 @@ import msgspec
 import pytest
 
 from catalog import PtxasSearchSpace
-from catalog.schema.space import encode_space
 from catalog.compilers.program import open_program
+from catalog.schema.space import encode_space
 from catalog.tuner.journal import read_journal
 from tests.support import (
     COMMAND,

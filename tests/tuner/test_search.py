@@ -136,3 +136,10 @@ def test_a_check_fails_once_a_recipe_stops_paying_or_being_right():
     for truth, message in ((lambda _: 1, "stopped paying"), (wrong, "stopped being right")):
         with pytest.raises(CatalogError, match=message):
             job(Noisy(truth), Named()).check(recipe)
+
+
+@pytest.mark.parametrize("least", [0, -5, -500])
+def test_the_lowest_value_wins_where_ratios_have_no_meaning(least):
+    truth = {None: 100, 1: 1, 2: least, 3: least + 0.5}
+    meter = Noisy(lambda candidate: truth[candidate.get("parameter0")])
+    assert job(meter, Switches(dimensions=1)).run().best == {"time": least}

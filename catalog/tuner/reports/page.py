@@ -11,7 +11,6 @@ from catalog.compilers.applying import recipe_flags
 from catalog.errors import InputError
 from catalog.schema.descriptions import spell
 from catalog.schema.run import RECIPE, Result, Trial
-from catalog.tuner.confirmation import gain
 from catalog.tuner.domain import PARAMETER, label
 from catalog.tuner.evaluation import UNITS
 from catalog.tuner.job import front_recipe_name
@@ -70,13 +69,10 @@ def _answer(run: Run, result: Result) -> str:
         ),
     ]
     if result.improved:
-        rows = [
-            (name, f"{share:.3f}x")
-            for name, share in sorted(result.contributions.items(), key=lambda row: -row[1])
-        ]
-        controls = _section(
-            "What did it", _table(["Control", "Gain over the winner without it"], rows)
-        )
+        shares = sorted(result.contributions.items(), key=lambda row: -row[1])
+        rows = [(name, f"{share:.3f}x" if result.measured else "") for name, share in shares]
+        head = ["Control", "Gain over the winner without it"] if result.measured else []
+        controls = _section("What did it", _table(head, rows))
         parts.append(_columns([controls, _section("How to apply it", _how_to_apply(run, result))]))
     return "".join(parts)
 
@@ -156,20 +152,18 @@ def _effects(run: Run, good: list[Trial]) -> str:
     for chosen in sorted(values, key=len):
         for name, value in chosen:
             if (rest := chosen - {(name, value)}) in values:
-                pair = (
-                    (values[chosen], values[rest])
-                    if run.header.maximize
-                    else (values[rest], values[chosen])
-                )
-                effects[name.removeprefix(PARAMETER)].setdefault(spell(value), gain(*pair))
-    ranked = sorted(effects.items(), key=lambda item: -max(item[1].values()))
+                change = (values[chosen] - values[rest]) / (abs(values[rest]) or 1)
+                effects[name.removeprefix(PARAMETER)].setdefault(spell(value), change)
+    summaries = []
+    for name, changes in effects.items():
+        order = sorted(changes, key=changes.__getitem__, reverse=run.header.maximize)
+        summaries.append((changes[order[0]], changes[order[-1]], name, order[0]))
     rows = [
-        (n, max(g, key=g.__getitem__), f"{max(g.values()):.3f}x", f"{min(g.values()):.3f}x")
-        for n, g in ranked
+        (name, value, f"{best:+.1%}", f"{worst:+.1%}")
+        for best, worst, name, value in sorted(summaries, reverse=run.header.maximize)
     ]
-    return _section(
-        "Each control's effect", _table(["Control", "Best value", "Best", "Worst"], rows)
-    )
+    head = ["Control", "Best value", "Best", "Worst"]
+    return _section(f"Each control's effect on {goal}", _table(head, rows))
 
 
 def _failures(run: Run) -> str:
