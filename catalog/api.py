@@ -88,7 +88,8 @@ def with_standard(
         expected = reference(*args)
         if not isinstance(expected, Mapping) or not expected:
             raise InputError(
-                "A reference returns {position of an argument: its expected array}, as in {2: a + b}."
+                "A reference returns {position of an argument: its expected array}, as in {2: "
+                "a + b}."
             )
         for index, values in expected.items():
             inputs.expect(index, values)

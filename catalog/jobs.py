@@ -92,8 +92,8 @@ class Options(SearchOptions):
         )
         if unknown := [goal for goal in goals if goal not in known]:
             raise InputError(
-                f"{unknown[0]!r} is not an objective here. Choose from {', '.join(known)}. Time and "
-                "energy need a launch (--launch), and metric a command (--run)."
+                f"{unknown[0]!r} is not an objective here. Choose from {', '.join(known)}. Time "
+                "and energy need a launch (--launch), and metric a command (--run)."
             )
         return goals or (known[0],)
 

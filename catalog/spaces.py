@@ -1,4 +1,4 @@
-"""The search space for a compiler that is about to be tuned: fetched, or else probed on the spot."""
+"""The search space for the compiler that is being tuned: fetched, or else probed on the spot."""
 
 from contextlib import suppress
 
@@ -40,7 +40,8 @@ def for_compiler(compiler: Compiler, variant: str = "default", tag: str = "lates
     with suppress(NoEntryError):
         found = load(provider.in_source(bundle()))
         warn(
-            f"The configured catalog lacks {compiler.name} {compiler.version}. Using the bundled one."
+            f"The configured catalog lacks {compiler.name} {compiler.version}. "
+            "Using the bundled one."
         )
         return found
     from catalog.builders.probing import probe
@@ -48,6 +49,7 @@ def for_compiler(compiler: Compiler, variant: str = "default", tag: str = "lates
 
     check_variant(provider.variant)
     warn(
-        f"The catalog has no {compiler.name} {compiler.version} {provider.variant}. Probing it, once."
+        f"The catalog has no {compiler.name} {compiler.version} {provider.variant}. "
+        "Probing it, once."
     )
     return load(variant_of(probe(compiler), provider.variant))

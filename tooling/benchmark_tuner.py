@@ -86,7 +86,12 @@ def distinct_cubins(source, name, architecture, configurations):
     library = discovery.find("nvrtc").path
 
     def code(flags):
-        options = [*flags, "-ftz=true", "--device-as-default-execution-space", f"-arch={architecture}"]
+        options = [
+            *flags,
+            "-ftz=true",
+            "--device-as-default-execution-space",
+            f"-arch={architecture}",
+        ]
         return Cubin(nvrtc.compile_source(library, source, options).checked()).code_hash(name)
 
     with thread_pool(cores()) as pool:

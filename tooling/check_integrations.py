@@ -1,4 +1,4 @@
-"""Tune a whole program, Triton kernels and a Helion kernel; then apply each recipe in a new process.
+"""Tune a whole program, and Triton and Helion kernels; then apply each recipe in a new process.
 
 Needs a GPU, PyTorch, Triton and Helion. Prints what the tuner reported beside what the new process
 measures with the framework's own timer, and whether the output is the same.
@@ -34,7 +34,8 @@ def summary(name, recipe_path, before, after, same):
     (baseline,), (best,) = told.baseline.values(), told.best.values()
     print(
         f"{name}: reported {baseline:.4f} -> {best:.4f} ms ({told.speedup:.3f}x); new process "
-        f"{before:.4f} -> {after:.4f} ms ({before / after:.3f}x); same output: {same}; {recipe.backend} {recipe.controls}",
+        f"{before:.4f} -> {after:.4f} ms ({before / after:.3f}x); same output: {same}; "
+        f"{recipe.backend} {recipe.controls}",
         flush=True,
     )
 

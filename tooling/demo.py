@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+from catalog.compilers.compiler import identify
 from catalog.tuner.detection import gpu_architecture
 
 WORK = Path("build/demo")
@@ -53,7 +54,7 @@ def main(installed_nvcc=None):
     step("Mirror it, as a closed site would", "mirror", WORK / "mirror", "--from", WORK / "built")
     os.environ["CIQ_SEARCH_SPACES_DIR"] = str(WORK / "mirror")
     print(f"\n$ export CIQ_SEARCH_SPACES_DIR={WORK / 'mirror'}")
-    step("Fetch from that mirror", "fetch", "ptxas", "13.3")
+    step("Fetch from that mirror", "fetch", "ptxas", identify(ptxas).version)
 
     if gpu_architecture():
         title, goal = (

@@ -53,8 +53,8 @@ class Observer:
                 return output
         raise CompilerError(
             f"Probing {self._target.compiler} with [{' '.join(flags)}] on {architecture} failed "
-            f"{_TRIES} times: it {output.finished.failure}\nNothing was recorded for that. Check the "
-            "machine's memory and the compiler, then run this again."
+            f"{_TRIES} times: it {output.finished.failure}\nNothing was recorded for that. Check "
+            "the machine's memory and the compiler, then run this again."
         )
 
     def forget_refusals(self) -> None:

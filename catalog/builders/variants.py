@@ -31,5 +31,5 @@ def _left_out(control: Control, variant: str) -> str | None:
     if control.safety == "numeric" and variant != "fastmath":
         return "Can change rounding; it is in the fastmath variant."
     if variant == "att" and not descriptions()[control.name].att:
-        return "Not among those that pay on attention and matrix kernels; it is in the default variant."
+        return "Not seen to pay on attention and matrix kernels; it is in the default variant."
     return None

@@ -86,7 +86,8 @@ def apply_command(
         )
         return
     click.echo(
-        f"Wrote {output}: {'the' if applied.matches else 'not the'} code that was measured (fingerprint {build.fingerprint[:12]})."
+        f"Wrote {output}: {'the' if applied.matches else 'not the'} code that was measured "
+        f"(fingerprint {build.fingerprint[:12]})."
     )
     click.echo(f"Largest block allowed: {build.max_block} threads.")
     common.print_text(f"Other kernels that changed: {', '.join(applied.others_changed) or 'none'}.")
@@ -118,7 +119,8 @@ def _print_flags(path: Path, consumer: str | None, as_json: bool) -> None:
         warn("Flags reach every kernel in the file, for every architecture.")
     if recipe.max_block:
         progress.say(
-            f"Measured with {recipe.frontend or recipe.backend} for {recipe.architecture}; blocks may have up to {recipe.max_block} threads."
+            f"Measured with {recipe.frontend or recipe.backend} for {recipe.architecture}; "
+            f"blocks may have up to {recipe.max_block} threads."
         )
     if as_json:
         common.print_json({"flags": flags, "max_block": recipe.max_block})

@@ -74,11 +74,13 @@ def mirror_command(
         return
     for mirrored in done:
         click.echo(
-            f"{mirrored.tag}@sha256:{mirrored.manifest_sha256}: {mirrored.files} files, {mirrored.downloaded} copied"
+            f"{mirrored.tag}@sha256:{mirrored.manifest_sha256}: {mirrored.files} files, "
+            f"{mirrored.downloaded} copied"
         )
     if archive:
         click.echo(
-            f"Wrote {archive}. Take it in with: ciq-catalog mirror ROOT --from {shlex.quote(archive.name)}"
+            f"Wrote {archive}. Take it in with: "
+            f"ciq-catalog mirror ROOT --from {shlex.quote(archive.name)}"
         )
     if root:
         _print_exports(root.absolute(), done[-1])

@@ -44,7 +44,8 @@ def _evaluation_options(command: Callable[..., None]) -> Callable[..., None]:
         click.argument("arguments", nargs=-1, metavar="[-- COMPILER_ARGUMENTS]"),
         click.option(
             "--kernel",
-            help="Its name, as in C++ or mangled. Without one, a source with several is tuned as a whole.",
+            help="Its name, as in C++ or mangled. "
+            "Without one, a source with several is tuned as a whole.",
         ),
         click.option("--arch", "architecture", help="Such as sm_90.  [default: the GPU's]"),
         click.option(
@@ -56,7 +57,8 @@ def _evaluation_options(command: Callable[..., None]) -> Callable[..., None]:
             "--objective",
             "objectives",
             multiple=True,
-            help="time, energy, metric, spills, registers, code-size or compile-time. Several give a Pareto front.",
+            help="time, energy, metric, spills, registers, code-size or compile-time. "
+            "Several give a Pareto front.",
         ),
         click.option(
             "--launch",
@@ -233,7 +235,8 @@ def check_command(recipe_path: Path, as_json: bool, **given: Any) -> None:
     else:
         low, high = estimate.interval
         click.echo(
-            f"The recipe still pays: {estimate.speedup:.3f}x (95% interval {low:.3f} to {high:.3f})."
+            f"The recipe still pays: {estimate.speedup:.3f}x (95% interval {low:.3f} to "
+            f"{high:.3f})."
         )
         click.echo(f"Checked: {job.meter.check}.")
 
@@ -342,7 +345,8 @@ def _print_result(result: Result, output: Path) -> None:
     )
     distinct = len({trial.fingerprint for trial in result.trials if trial.fingerprint})
     click.echo(
-        f"Tried {len(result.trials)} candidates{failed}, {distinct} of them distinct, in {result.seconds:.1f} s."
+        f"Tried {len(result.trials)} candidates{failed}, {distinct} of them distinct, "
+        f"in {result.seconds:.1f} s."
     )
     common.print_text(f"Check: {result.check}.")
     click.echo(f"Recipe: {output / RECIPE}")

@@ -61,7 +61,8 @@ def connection_failure(error: BaseException, url: str) -> NetworkError:
         )
     if isinstance(error, requests.exceptions.ProxyError):
         return NetworkError(
-            f"The proxy failed on the way to {url} ({detail}). Check HTTPS_PROXY, HTTP_PROXY and NO_PROXY."
+            f"The proxy failed on the way to {url} ({detail}). "
+            "Check HTTPS_PROXY, HTTP_PROXY and NO_PROXY."
         )
     cause = "timed out" if "timed out" in str(error).lower() else f"failed ({detail})"
     return TransientError(f"The connection to {url} {cause}. Check the network, or use a mirror.")

@@ -61,8 +61,9 @@ def apply_recipe(
     if recipe.fingerprint and not matches:
         if not (changed or force):
             raise RecipeError(
-                "This build does not have the recipe's fingerprint, although the source is the same: "
-                "a header or a compiler argument differs. Restore it, tune again, or give --force."
+                "This build does not have the recipe's fingerprint, although the source is the "
+                "same: a header or a compiler argument differs. "
+                "Restore it, tune again, or give --force."
             )
         warn("The code is not what was measured. Check it with `ciq-catalog check`, or tune again.")
     plain = build(program.ptxas, *program.lower({}, recipe.parameters), Choice())
@@ -109,8 +110,8 @@ def repeatable_arguments(recipe: Recipe) -> list[str]:
     arguments = list(filter(None, words.split("\0")))
     if not all(map(_REPEATABLE.fullmatch, arguments)):
         raise RecipeError(
-            f"The recipe was tuned with the compiler arguments {list(recipe.arguments)}. A recipe is "
-            "never trusted with paths or unknown options: check them, and give them after `--`."
+            f"The recipe was tuned with the compiler arguments {list(recipe.arguments)}. A recipe "
+            "is never trusted with paths or unknown options: check them, and give them after `--`."
         )
     return arguments
 

@@ -132,7 +132,8 @@ class _Replay:
             )
             for path, recipe in matched.items():
                 progress.say(
-                    f"ciq-catalog: applied {path} to {recipe.kernel or 'every kernel'} ({unit.architecture})"
+                    f"ciq-catalog: applied {path} to {recipe.kernel or 'every kernel'} "
+                    f"({unit.architecture})"
                 )
         return injected.cubin
 

@@ -28,8 +28,9 @@ def require_same_code(own_cubin: bytes, unit: Unit, ptxas: Compiler, framework: 
     theirs, ours = Cubin(own_cubin), build(ptxas, unit, None, Choice()).elf
     if any(theirs.code_hash(kernel) != ours.code_hash(kernel) for kernel in theirs.kernels):
         raise TuningError(
-            f"{ptxas} with {list(unit.ptxas_arguments)} does not give the code that {framework} does. "
-            "Remove any hook or debug setting that changes how it compiles, or use a tested version."
+            f"{ptxas} with {list(unit.ptxas_arguments)} does not give the code that {framework} "
+            "does. Remove any hook or debug setting that changes how it compiles, "
+            "or use a tested version."
         )
 
 

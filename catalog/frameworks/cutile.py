@@ -80,7 +80,8 @@ def apply(
         if (each.kernel, each.architecture, each.frontend, each.backend) == here:
             return kernel.replace_hints(**_hints(each.controls, each.parameters))
     report(
-        f"{', '.join(map(str, recipes))} was not applied. No recipe is for {', '.join(map(str, here))}.",
+        f"{', '.join(map(str, recipes))} was not applied. "
+        f"No recipe is for {', '.join(map(str, here))}.",
         strict,
     )
     return kernel

@@ -68,7 +68,7 @@ def apply(kernel: Any, recipe: RecipeSource, *, strict: bool = False) -> None:
 def register(key: object, matches: _Matches, recipes: dict[Path, Recipe], strict: bool) -> None:
     _applied[key] = matches, recipes, strict
     CompiledKernel._init_handles = _load
-    # Kernels that are loaded already must load again. Generated ones are in no module of the user's.
+    # Loaded kernels must load again, and generated ones are in no module of the user's.
     for function in gc.get_objects():
         if issubclass(type(function), JITFunction) and matches(function):
             _retired.extend(function.device_caches.values())
@@ -151,7 +151,8 @@ def _capture(matches: _Matches, call: Callable[[], object], with_data: bool) -> 
         JITFunction.run = own_run
     if not found:
         raise InputError(
-            "The call did not launch that kernel. Give a function that does, as in lambda: matmul(a, b)."
+            "The call did not launch that kernel. "
+            "Give a function that does, as in lambda: matmul(a, b)."
         )
     return found[0]
 
@@ -188,7 +189,7 @@ def _add_scratch(inputs: Inputs, grid: tuple[int, ...], metadata: Any, parameter
 
 
 def _unit(compiled: Any) -> tuple[Unit, Compiler]:
-    """As `make_cubin` runs ptxas. Debug settings are not followed; they fail `require_same_code`."""
+    """As `make_cubin` runs ptxas, less its debug settings, which fail `require_same_code`."""
     metadata, number = compiled.metadata, compiled.metadata.target.arch
     flags = ["-lineinfo", *([] if metadata.enable_fp_fusion else ["--fmad=false"])]
     flags += (
@@ -234,7 +235,8 @@ def _tuned(compiled: Any, recipes: dict[Path, Recipe], strict: bool) -> bytes | 
     }
     if not fitting:
         report(
-            f"{name} was launched with types or constants that no recipe given for it was tuned for.",
+            f"{name} was launched with types or constants that no recipe given for it was tuned "
+            "for.",
             strict,
         )
     here = {

@@ -42,7 +42,7 @@ def tune(
     atol: float | None = None,
     **options: Any,
 ) -> Result:
-    """Tune a kernel that `build()` compiles: on the GPU with a launch, else for a static objective."""
+    """Tune a kernel that `build()` compiles: on the GPU given a launch, and else statically."""
     settings, found = Options(**options), []
 
     def record(code: str, own: Callable[[str], Any]) -> Any:
@@ -65,9 +65,15 @@ def tune(
 
     with _compiling_with(record):
         build()
+    if not found and not tvm.runtime.enabled("cuda"):
+        raise InputError(
+            "TVM could not load its CUDA runtime, so it stored source and compiled nothing. "
+            "Run this where there is an NVIDIA driver and libcudart."
+        )
     if len(found) != 1:
         raise InputError(
-            f"The function compiled {len(found)} CUDA modules. Give one that calls tvm.compile once."
+            f"The function compiled {len(found)} CUDA modules. "
+            "Give one that calls tvm.compile once."
         )
     if grid is None or block is None:
         job = static_job(lambda _: found[0], block if isinstance(block, int) else None, settings)

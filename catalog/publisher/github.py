@@ -188,7 +188,8 @@ class Repository:
             raise retries.connection_failure(error, self._session.base_url) from None
         except (github3.exceptions.IncompleteResponse, github3.exceptions.UnexpectedResponse):
             raise PublishError(
-                f"{self._session.base_url} does not answer as GitHub's API does. Check CIQ_GITHUB_API_URL."
+                f"{self._session.base_url} does not answer as GitHub's API does. "
+                "Check CIQ_GITHUB_API_URL."
             ) from None
         except github3.exceptions.ResponseError as error:
             raise self._explain(error.response) from None

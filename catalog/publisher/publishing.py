@@ -116,9 +116,9 @@ class _Run:
         if different := self.drafts.missing(holder):
             taken = [release.tag_name for release in self.repository.releases()]
             raise PublishError(
-                f"{self.repository.name} already has a different release under {self.tag} (it differs "
-                f"in {', '.join(different[-3:])}), and a published release is never altered. Build "
-                f"this one as {tags.next_tag(self.tag, taken)}."
+                f"{self.repository.name} already has a different release under {self.tag} (it "
+                f"differs in {', '.join(different[-3:])}), and a published release is never "
+                f"altered. Build this one as {tags.next_tag(self.tag, taken)}."
             )
         self._fetch_everything(holder)
         state: Literal["published", "unchanged"] = (
@@ -134,8 +134,8 @@ class _Run:
         )
         if previous and dropped and not self.options.allow_removals:
             raise PublishError(
-                f"{previous.manifest.tag} has entries that this release lacks, which would break users "
-                f"of `latest`: {', '.join(dropped)}. Add them, or give --allow-removals."
+                f"{previous.manifest.tag} has entries that this release lacks, which would break "
+                f"users of `latest`: {', '.join(dropped)}. Add them, or give --allow-removals."
             )
         return release_notes(self.release, previous)
 
@@ -156,13 +156,16 @@ class _Run:
             for entry in fetched.manifest.entries:
                 fetched.fetch(entry, files.sha256_chunks)
         except CatalogError as error:
-            message = f"{holder.html_url} is published, but fetching it failed. Run this again to check. {error}"
+            message = (
+                f"{holder.html_url} is published, but fetching it failed. "
+                f"Run this again to check. {error}"
+            )
             # Downloads can lag a moment behind the API.
             kind = retries.TransientError if isinstance(error, MissingFileError) else PublishError
             raise kind(message) from None
 
     def _resolve(self, tag: str, pin: str | None) -> resolution.Resolved:
-        """Without the keys of this machine's own user, which say nothing about what is published."""
+        """Without this user's trusted keys, which say nothing about what is published."""
         source = GitHubSource(self.repository.name)
         data = resolution.read_manifest(source, tag)
         manifest = trust.accept_manifest(

@@ -17,7 +17,8 @@ def release_notes(release: Readable, previous: Readable | None) -> str:
         lines.append("")
     lines += ["## Entries", "", "| Entry | File | Bytes | Description |", "|---|---|---|---|"]
     lines += [
-        f"| {_cell(e.label)} | {_cell(e.filename)} | {e.size_bytes:,} | {_cell(e.description or '')} |"
+        f"| {_cell(e.label)} | {_cell(e.filename)} | {e.size_bytes:,} | "
+        f"{_cell(e.description or '')} |"
         for e in release.manifest.entries
     ]
     notes = "\n".join(lines) + "\n"

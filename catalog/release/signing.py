@@ -51,8 +51,8 @@ def signer(manifest: bytes, signature: bytes | None, allowed_signers: Path, name
                 return principal
     if principals:
         raise VerificationError(
-            f"The signature of {name} does not match its manifest, which has changed since, if only "
-            "in its line ends or a byte-order mark. Restore the release, or sign it again."
+            f"The signature of {name} does not match its manifest, which has changed since, if "
+            "only in its line ends or a byte-order mark. Restore the release, or sign it again."
         )
     raise VerificationError(
         f"The signature of {name} is not by a key in {allowed_signers}. Each line there is "

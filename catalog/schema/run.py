@@ -9,7 +9,7 @@ from catalog.schema.recipe import Recipe, Scalar
 JOURNAL, RESULT, RECIPE = "journal.jsonl", "result.json", "recipe.json"
 JOURNAL_FORMAT = RESULT_FORMAT = 1
 
-# Controls by name, `parameter:NAME`, `ptxas` (another build) and `acf` (a hash). {} is the baseline.
+# Controls by name, `parameter:NAME`, `ptxas` (a build) and `acf` (a hash). {} is the baseline.
 Candidate = dict[str, Scalar]
 Status = Literal["ok", "compile-error", "unlaunchable", "wrong-output", "crash", "timeout", "error"]
 
@@ -62,9 +62,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     objectives: tuple[str, ...]
     baseline: dict[str, float]
     best: dict[str, float]
-    contributions: dict[
-        str, float
-    ]  # for each part of the winner, its gain over the winner without it
+    contributions: dict[str, float]  # each part's gain over the winner without it
     check: str
     measured: bool  # False: the first objective is a static figure, and nothing was sampled
     recipe: Recipe

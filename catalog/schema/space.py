@@ -124,7 +124,8 @@ def payload(data: bytes, name: object = "The search space") -> bytes:
 def closed_format(name: object) -> ClosedFormatError:
     return ClosedFormatError(
         f"{name} is not in the open format. A closed-format asset can be fetched, mirrored and "
-        "published, but only its own tuner can read it. Use an open release, such as the bundled one."
+        "published, but only its own tuner can read it. "
+        "Use an open release, such as the bundled one."
     )
 
 

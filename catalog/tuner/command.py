@@ -49,7 +49,8 @@ class CommandMeter(Meter):
                 )
             if self._chosen(self._run(baseline)) != self._expected:
                 raise TuningError(
-                    "The baseline's output differs from itself. Choose stable output with --compare."
+                    "The baseline's output differs from itself. "
+                    "Choose stable output with --compare."
                 )
         return self._read(output)
 

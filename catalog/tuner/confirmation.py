@@ -54,7 +54,7 @@ def choose_winner(search: Search) -> Trial:
 
 
 def strip(search: Search, winner: Trial) -> tuple[Trial, dict[str, float]]:
-    """Drop what does not matter, one part at a time. Also returns what each remaining part gives."""
+    """Drop what does not matter, one part at a time. Also returns what each other gives."""
     while winner.candidate:
         names = sorted(winner.candidate)
         lesser = dict(
@@ -107,7 +107,7 @@ def against(
 
 
 def estimate(baseline: Sequence[float], values: Sequence[float], maximize: bool) -> Estimate:
-    """The median of paired gains, with the sign test's 95% interval, which assumes no distribution."""
+    """The median of paired gains, and the sign test's 95% interval: no distribution is assumed."""
     pairs = zip(values, baseline, strict=True) if maximize else zip(baseline, values, strict=True)
     gains = sorted(gain(*pair) for pair in pairs)
     count, outside = len(gains), 0

@@ -46,7 +46,7 @@ class Candidate:
 
     @property
     def flags(self) -> list[str]:
-        """For the search space's compiler. They leave out the PTX controls, which `compile` applies."""
+        """For the search space's compiler. Only `compile` can apply the PTX controls."""
         self._uses.add("flags")
         edits = inexpressible(self._controls, self._compiler.name)
         return command_flags(
@@ -62,7 +62,7 @@ class Candidate:
         block: int | None = None,
         arguments: Sequence[str] = (),
     ) -> bytes:
-        """The cubin of a file or of source text, with the controls, and the parameters as macros."""
+        """A file's or a text's cubin, with the controls, and the parameters as macros."""
         self._uses.add("compile with block" if block else "compile")
         if self._compiler.name == "tileiras":
             assembler, target = (

@@ -77,7 +77,8 @@ class Job:
             (trial,) = search.examine([candidate_of(recipe, self.builder.recipe({}))])
             if trial.status != "ok":
                 raise TuningError(
-                    f"The recipe has stopped being right ({trial.status}): {trial.detail}\nTune again."
+                    f"The recipe has stopped being right ({trial.status}): "
+                    f"{trial.detail}\nTune again."
                 )
             estimate = confirmation.confirm(search, trial)
             if trial.fingerprint == search.baseline.fingerprint or not confirmation.is_gain(
@@ -85,8 +86,8 @@ class Job:
             ):
                 low, high = estimate.interval
                 raise TuningError(
-                    f"The recipe has stopped paying: {estimate.speedup:.3f}x (95% interval {low:.3f} to "
-                    f"{high:.3f}). Tune again, or drop it."
+                    f"The recipe has stopped paying: {estimate.speedup:.3f}x (95% interval "
+                    f"{low:.3f} to {high:.3f}). Tune again, or drop it."
                 )
         return estimate
 

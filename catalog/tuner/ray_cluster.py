@@ -74,7 +74,8 @@ class ClusterMeter(Meter):
             found = self._on_all("describe")
             if len(kinds := {str(each["gpu"]) for each in found}) > 1:
                 raise TuningError(
-                    f"The cluster has unlike GPUs ({', '.join(sorted(kinds))}). Use nodes of one kind."
+                    f"The cluster has unlike GPUs ({', '.join(sorted(kinds))}). "
+                    "Use nodes of one kind."
                 )
         except BaseException:
             self.close()

@@ -28,7 +28,7 @@ def cubin_file(folder: Path, build: Build, recipe: Recipe) -> Path:
 
 
 class Executables:
-    """A whole program for each distinct kernel. Each has its own folder, so builds cannot collide."""
+    """A whole program for each distinct kernel. Each has a folder, so builds cannot collide."""
 
     def __init__(self, folder: Path, program: Program) -> None:
         if program.frontend is None or program.frontend.name != "nvcc" or program.path is None:

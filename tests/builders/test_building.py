@@ -81,7 +81,10 @@ def test_earlier_probes_are_reused(compiler, tmp_path):
 
 def test_ready_made_files_of_any_format_are_published_as_they_are():
     Path("closed.bin").write_bytes(b"opaque")
-    listed = f"[[file]]\npath = '{TileirasSearchSpace().retrieve()}'\n[[file]]\npath = 'closed.bin'\ncompiler = 'nvcc'\nversion = '13.3'"
+    listed = (
+        f"[[file]]\npath = '{TileirasSearchSpace().retrieve()}'\n"
+        "[[file]]\npath = 'closed.bin'\ncompiler = 'nvcc'\nversion = '13.3'"
+    )
     release = build(listed)
     assert [(e.label, e.search_space_format) for e in release.manifest.entries] == [
         ("nvcc 13.3 default", "1.0.0"),
@@ -145,7 +148,8 @@ def test_a_new_version_on_the_index_becomes_a_pull_request(tmp_path, monkeypatch
         subprocess.run(["git", *command.split()], check=True)
     (tmp_path / "docs").mkdir()
     monkeypatch.setenv("PATH", f"{script('bin/gh', 'cat > body').parent}:{os.environ['PATH']}")
-    assert not propose_release.is_proposed(branch := propose_release.branch_for(new))
+    branch = propose_release.branch_for(new)
+    assert not propose_release.is_proposed(branch)
     propose_release.open_pull_request(branch, tag, notes)
     assert propose_release.is_proposed(branch)
     assert "tileiras 13.3 default" in (tmp_path / "body").read_text()

@@ -79,8 +79,10 @@ def test_evidence_tells_equal_values_and_conflicts(probed):
 def test_an_option_never_seen_is_probed_but_kept_out_of_the_variants(probed, compiler):
     future = script(
         "ptxas",
-        f"""[ "$1" = --help ] && printf -- '--novel <on|off>  (-n)\\n  New.\\n--opaque <file>  (-q)\\n  New.\\n'
-for word; do shift; case $word in --novel=on) set -- "$@" -O1;; --novel=off) ;; *) set -- "$@" "$word";; esac; done
+        f"""[ "$1" = --help ] &&
+  printf -- '--novel <on|off>  (-n)\\n  New.\\n--opaque <file>  (-q)\\n  New.\\n'
+for word; do shift
+  case $word in --novel=on) set -- "$@" -O1;; --novel=off) ;; *) set -- "$@" "$word";; esac; done
 exec {compiler("ptxas").path} "$@" """,
     )
     space = probed(None, path=future)
@@ -99,7 +101,8 @@ def test_a_breakdown_is_tried_again_then_reported_and_never_cached(
     faults = tmp_path / "faults"
     flaky = script(
         "ptxas",
-        f"""case "$*" in *--opt-level=1*) [ -s {faults} ] && sed -i 1d {faults} && {breakdown};; esac
+        f"""case "$*" in *--opt-level=1*)
+  [ -s {faults} ] && sed -i 1d {faults} && {breakdown};; esac
 exec {compiler("ptxas").path} "$@" """,
     )
     faults.write_text("1\n2\n3\n")
@@ -112,7 +115,9 @@ exec {compiler("ptxas").path} "$@" """,
 def test_a_program_that_behaves_like_tileiras_is_probed_by_path(compiler):
     clone = script(
         "flashy",
-        f"""case $1 in --version) echo flashy 0.4.1;; --help) printf 'Tile IR compiler\\n      --gpu-name <GPU>  Target\\n  -O, --opt-level <N>  Level\\n';;
+        f"""case $1 in --version) echo flashy 0.4.1;;
+--help)
+  printf 'Tile IR compiler\\n      --gpu-name <GPU>  Target\\n  -O, --opt-level <N>  Level\\n';;
 *) CUDA_HOME={compiler("tileiras").path.parents[1]} exec {compiler("tileiras").path} "$@";; esac""",
     )
     space = probe(identify(clone), architectures=["sm_100"])
@@ -124,7 +129,10 @@ def test_a_program_that_behaves_like_tileiras_is_probed_by_path(compiler):
 
 
 def test_listed_values_are_read_from_llvms_and_claps_help():
-    text = "  -O - Alias for --x\n  --mode=<value> - M\n    =a - A\n    =b - B\n  -k, --kind <K>  [possible values: c, d]\n  --flag - F\n  --file=<path> - P\n"
+    text = (
+        "  -O - Alias for --x\n  --mode=<value> - M\n    =a - A\n    =b - B\n"
+        "  -k, --kind <K>  [possible values: c, d]\n  --flag - F\n  --file=<path> - P\n"
+    )
     found = {option.name: option.values for option in from_indented_help(text)}
     assert found == {"mode": ("a", "b"), "kind": ("c", "d"), "flag": (), "file": None}
 

@@ -145,7 +145,8 @@ def test_either_enterprise_address_implies_the_other(monkeypatch, web, api):
 def test_a_cache_hit_imports_nothing_heavy(server):
     make_release(server.root)
     cli("fetch", "ptxas", "13.3", "--tag", TAG)
-    code = f"import catalog, sys; catalog.PtxasSearchSpace(tag={TAG!r}).retrieve(); print(*sys.modules)"
+    hit = f"catalog.PtxasSearchSpace(tag={TAG!r}).retrieve()"
+    code = f"import catalog, sys; {hit}; print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "catalog.client.cache" in modules
     assert not modules & {"requests", "zstandard", "github3", "rich", "click", "catalog.compilers"}

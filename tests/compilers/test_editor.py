@@ -15,7 +15,8 @@ MODULE = """// .entry chosen( { ld.global.f32 in a comment
 .file 1 "dir/{ .entry odd.cu"
 .func (.param .b32 out) helper(.param .b64 p);
 .visible .entry chosen_too(.param .u64 p) .maxnreg 40
-{ .reg .b64 %a; .reg .b32 %v; ld.param.u64 %a, [p]; ld.global.b32 %v, [%a]; st.global.b32 [%a+4], %v; }
+{ .reg .b64 %a; .reg .b32 %v;
+  ld.param.u64 %a, [p]; ld.global.b32 %v, [%a]; st.global.b32 [%a+4], %v; }
 .visible .entry chosen(
     .param .u64 .ptr .global .align 1 in, /* ) { */
     .param .align 8 .b8 pair[16],

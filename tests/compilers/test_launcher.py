@@ -1,4 +1,3 @@
-import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -94,7 +93,7 @@ def test_editing_a_header_or_a_recipe_makes_make_rebuild(nvcc):
 
 
 def test_the_tuner_drives_a_make_project_through_the_launcher(recipe, compiler):
-    os.mkdir("recipes")
+    Path("recipes").mkdir()
     build = f"{' '.join(COMMAND)} exec recipes -- {compiler('nvcc').path} -arch=sm_90 -cubin k.cu"
     Path("Makefile").write_text(f"k.cubin: k.cu\n\t{build}\n")
     measure = ["--run", "wc -c k.cubin", "--metric", r"(\d+)", "--kernel", "ridge", "--block", 256]

@@ -24,7 +24,9 @@ __device__ __noinline__ float helper(const float* x, int n) {
     for (int i = 0; i < 60; ++i) sum += v[i];
     return sum;
 }
-namespace { __global__ void hidden(float* x, int n) { assert(n); x[0] = helper(x, n) * weights[n & 1]; } }
+namespace {
+__global__ void hidden(float* x, int n) { assert(n); x[0] = helper(x, n) * weights[n & 1]; }
+}
 namespace ns { template <class T, unsigned N> __global__ void scale(T* x) { x[threadIdx.x] *= N; } }
 extern "C" __global__ void plain(float* x) { x[0] = OTHER; }
 #ifndef __CUDACC_RTC__

@@ -12,14 +12,16 @@ from tests.support.servers import Reply, Server
 
 TOKEN, READ_TOKEN = "token-that-writes", "token-that-reads"
 _NOW = "2026-05-01T00:00:00Z"
-_USER_URLS = "avatar events followers following gists html organizations received_events repos starred subscriptions"
-_REPOSITORY_URLS = """archive assignees blobs branches clone collaborators comments commits compare contents
-contributors deployments downloads events forks git git_commits git_refs git_tags hooks html issue_comment
-issue_events issues keys labels languages merges milestones mirror notifications pulls releases ssh stargazers
-statuses subscribers subscription svn tags teams trees"""
-_REPOSITORY_SCALARS = """description fork archived homepage language size created_at updated_at pushed_at
-has_downloads has_issues has_pages has_projects has_wiki forks_count network_count open_issues_count
-stargazers_count subscribers_count watchers_count"""
+_USER_URLS = """avatar events followers following gists html organizations received_events repos
+starred subscriptions"""
+_REPOSITORY_URLS = """archive assignees blobs branches clone collaborators comments commits
+compare contents contributors deployments downloads events forks git git_commits git_refs
+git_tags hooks html issue_comment issue_events issues keys labels languages merges milestones
+mirror notifications pulls releases ssh stargazers statuses subscribers subscription svn tags
+teams trees"""
+_REPOSITORY_SCALARS = """description fork archived homepage language size created_at updated_at
+pushed_at has_downloads has_issues has_pages has_projects has_wiki forks_count network_count
+open_issues_count stargazers_count subscribers_count watchers_count"""
 _USER = {"id": 1, "login": "acme", "type": "User", "url": "", "gravatar_id": ""}
 _USER |= {f"{name}_url": "" for name in _USER_URLS.split()}
 _MISSING = Reply.json({"message": "Not Found"}, 404)
@@ -289,7 +291,8 @@ class GitHub(ExitStack):
         return own | {
             "url": url,
             "assets_url": f"{url}/assets",
-            "upload_url": f"{self._origin(request, 'uploads')}/repos/{release.repository}/{path}/assets{{?name,label}}",
+            "upload_url": f"{self._origin(request, 'uploads')}"
+            f"/repos/{release.repository}/{path}/assets{{?name,label}}",
             "html_url": f"{self.web.url}/{release.repository}/releases/tag/{release.tag_name}",
             "tarball_url": None,
             "zipball_url": None,
@@ -305,7 +308,8 @@ class GitHub(ExitStack):
         return {
             "id": asset.id,
             "url": f"{self._base(request, release.repository)}/releases/assets/{asset.id}",
-            "browser_download_url": f"{self.web.url}/{release.repository}/releases/download/{release.tag_name}/{asset.name}",
+            "browser_download_url": f"{self.web.url}/{release.repository}/releases/download/"
+            f"{release.tag_name}/{asset.name}",
             "name": asset.name,
             "label": "",
             "state": asset.state,

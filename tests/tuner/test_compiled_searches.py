@@ -80,7 +80,8 @@ def test_caps_follow_the_block_and_hints_the_pointers():
 
 def test_what_cannot_work_is_pruned_before_compiling():
     Path("k.cu").write_text(
-        "__global__ void a(int* x) { extern __shared__ int s[]; x[0] = s[x[1]]; }\n__global__ void b() {}"
+        "__global__ void a(int* x) { extern __shared__ int s[]; x[0] = s[x[1]]; "
+        "}\n__global__ void b() {}"
     )
     found = plan("k.cu", "--kernel", "a", "--arch", "sm_90", "--block", "32x32")
     assert "dynamic shared memory" in found["pruned"]["ptx.enable_smem_spilling"]
@@ -125,7 +126,8 @@ def test_a_commands_crashes_hangs_and_wrong_answers_are_recorded(ridge_ptx):
     bench = script(
         "my bench",
         """echo >> count
-case $(wc -l < count) in 3) kill -SEGV $$;; 4) sleep 600 & echo $! > child; wait;; 5) exit 3;; 6) echo sum 41;; 7) exec echo sum 42;;
+case $(wc -l < count) in 3) kill -SEGV $$;; 4) sleep 600 & echo $! > child; wait;;
+  5) exit 3;; 6) echo sum 41;; 7) exec echo sum 42;;
 *) echo sum 42;; esac
 echo size $(wc -c < "$1")""",
     )
@@ -153,7 +155,10 @@ def test_a_whole_program_is_built_for_each_candidate_with_arguments_from_the_dat
     Path("main.cu").write_text(
         '#include <ridge.h>\n#include <cstdio>\nint main() { std::printf("size %d", SIZE); }'
     )
-    command = f"ccache {compiler('nvcc').path} -Iinclude -DSIZE=7 --generate-code=arch=compute_90,code=[compute_90,sm_90] -x cu -c main.cu -o a.o"
+    command = (
+        f"ccache {compiler('nvcc').path} -Iinclude -DSIZE=7 "
+        "--generate-code=arch=compute_90,code=[compute_90,sm_90] -x cu -c main.cu -o a.o"
+    )
     Path("compile_commands.json").write_text(
         json.dumps([{"directory": ".", "file": "main.cu", "command": command}])
     )
@@ -207,7 +212,8 @@ def test_a_compiler_that_the_catalog_lacks_is_probed_on_the_spot(ridge_ptx, comp
     help_text = "--gpu-name <name>  (-arch)\\n  'sm_90'\\n"
     future = script(
         "ptxas",
-        f'case $1 in --version) {real} -V | sed s/V12.0/V12.99/;; --help) printf -- "{help_text}";; *) exec {real} "$@";; esac',
+        f"case $1 in --version) {real} -V | sed s/V12.0/V12.99/;; "
+        f'--help) printf -- "{help_text}";; *) exec {real} "$@";; esac',
     )
     done = cli("tune", ridge_ptx, *SM_90, "--compiler", future, "--budget", 20, "-o", "run")
     assert "no ptxas 12.99" in done.stderr and "-> 0 bytes" in done.stdout
@@ -244,7 +250,10 @@ def test_controls_files_are_opaque_candidates_that_a_recipe_names_by_hash(ridge_
     """No real controls file is at hand, so a wrapper plays a ptxas that accepts one."""
     accepting = script(
         "ptxas",
-        f"""for word; do shift; case $word in --apply-controls=*) grep -q good "${{word#*=}}" && word=-O1;; esac; set -- "$@" "$word"; done
+        f"""for word; do shift
+  case $word in --apply-controls=*) grep -q good "${{word#*=}}" && word=-O1;; esac
+  set -- "$@" "$word"
+done
 exec {compiler("ptxas").path} "$@" """,
     )
     with zipfile.ZipFile("booster pack.zip", "w") as pack:
@@ -259,7 +268,8 @@ exec {compiler("ptxas").path} "$@" """,
     arguments = [ridge_ptx, *SM_90, "--acf", "booster pack.zip", "--space", "empty.bin"]
     run = [
         "--run",
-        "cmp -s {cubin} first || [ ! -e first ] && echo size 2 || echo size 1; cp -n {cubin} first; true",
+        "cmp -s {cubin} first || [ ! -e first ] && echo size 2 || echo size 1; "
+        "cp -n {cubin} first; true",
     ]
     cli("tune", *arguments, *run, *SIZE, "--compiler", accepting, "-o", "run")
     statuses = {trial.candidate.get("acf"): trial.status for trial in trials()}

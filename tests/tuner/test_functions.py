@@ -83,7 +83,7 @@ def test_each_failure_is_recorded_its_processes_are_ended_and_the_search_goes_on
     ("objective", "options", "message"),
     [
         (lambda _: 1 / 0, {}, "(?s)baseline failed.*ZeroDivisionError"),
-        (lambda _, lock=threading.Lock(): 1, {}, "cannot be sent"),
+        (threading.Lock().acquire, {}, "cannot be sent"),
         (lambda _: 1, {"parameters": {"X": []}}, "needs a list"),
         (lambda _: 1, {"budget": 0}, "above zero"),
     ],
@@ -96,8 +96,8 @@ def test_what_cannot_be_searched_is_said_at_once(objective, options, message):
 def test_a_script_needs_no_main_guard_and_its_kill_ends_its_workers():
     Path("script.py").write_text(
         "import catalog, os, pathlib, time\nprint('started', flush=True)\n"
-        "def objective(_):\n    pathlib.Path('worker').write_text(f'{os.getpid()}\\n')\n    time.sleep(600)\n"
-        "catalog.tune(objective, catalog.PtxasSearchSpace())\n"
+        "def objective(_):\n    pathlib.Path('worker').write_text(f'{os.getpid()}\\n')\n    "
+        "time.sleep(600)\ncatalog.tune(objective, catalog.PtxasSearchSpace())\n"
     )
     with subprocess.Popen([sys.executable, "script.py"], stdout=subprocess.PIPE) as process:
         wait_until(lambda: Path("worker").exists() and Path("worker").read_text())

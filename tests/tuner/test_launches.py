@@ -94,7 +94,10 @@ def test_a_mistake_in_a_launch_file_is_named(old, new, message):
 
 
 def test_random_arrays_are_seeded_and_keep_to_their_range():
-    text = 'grid = 1\nblock = 1\narguments = [{type = "bfloat16", shape = 999, range = [2, 3]}, {type = "int", shape = 999, fill = "random"}]'
+    text = (
+        'grid = 1\nblock = 1\narguments = [{type = "bfloat16", shape = 999, range = [2, 3]}, '
+        '{type = "int", shape = 999, fill = "random"}]'
+    )
     inputs = from_file(text).inputs
     halves, whole = (
         array.numbers(data) for array, data in zip(inputs.arguments, inputs.storages, strict=True)

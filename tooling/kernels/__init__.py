@@ -38,22 +38,58 @@ def lennard_jones(n=1 << 18, count=64):
     return (n // 128,), (128,), [zeros(4 * n), floats(4 * n), neighbours, i32(count), i32(n)]
 
 
-# fmt: off
-LAUNCHES = {
-    "sgemm": lambda n=2048: ((16, 16), (256,), [zeros(n * n), floats(n * n), floats(n * n), i32(n)]),
-    "nbody": lambda n=33792: ((n // 128,), (128,), [zeros(4 * n), floats(4 * n), i32(n)]),
-    "stencil": lambda n=256: ((8, 32, 8), (32, 8), [zeros(n**3), floats(n**3), i32(n)]),
-    "spmv": spmv,
-    "chacha": lambda n=1 << 24: ((n // 4096,), (256,), [zeros(n, np.uint32), integers(n, 2**32, np.uint32), integers(16, 2**32, np.uint32)]),
-    "layernorm": lambda n=1 << 25: ((n // 4096,), (256,), [zeros(n), floats(n), floats(4096), floats(4096)]),
-    "transpose": lambda n=5120: ((160, 160), (32, 8), [zeros(n * n), floats(n * n), i32(n)]),
-    "options": lambda n=1 << 22: ((n // 256,), (256,), [zeros(n, np.float64), zeros(n, np.float64), *(floats(n, 1, top, np.float64) for top in (30, 100, 10))]),
-    "convolution": lambda n=4096: ((128, 128), (32, 8), [zeros(n * n), floats((n + 8) ** 2), floats(81), i32(n)]),
-    "boltzmann": lambda n=128: ((n, n), (n,), [zeros(27 * n**3), floats(27 * n**3, 0.01, 0.05), i32(n)]),
-    "attention": lambda n=128 * 512 * 32: ((4, 128), (128,), [zeros(n), floats(n), floats(n), floats(n), i32(512)]),
-    "lennard_jones": lennard_jones,
-    "cub_radix_sort": lambda n=2048 * 4096: ((4096,), (128,), [zeros(n, np.uint32), integers(n, 2**32, np.uint32)]),
-    "cub_merge_sort": lambda n=2816 * 4096: ((4096,), (256,), [zeros(n), floats(n)]),
-    "cub_scan": lambda n=3840 * 8192: ((8192,), (256,), [zeros(n, i32), integers(n, 100)]),
-}
-# fmt: on
+def sgemm(n=2048):
+    return (16, 16), (256,), [zeros(n * n), floats(n * n), floats(n * n), i32(n)]
+
+
+def nbody(n=33792):
+    return (n // 128,), (128,), [zeros(4 * n), floats(4 * n), i32(n)]
+
+
+def stencil(n=256):
+    return (8, 32, 8), (32, 8), [zeros(n**3), floats(n**3), i32(n)]
+
+
+def chacha(n=1 << 24):
+    text, key = integers(n, 2**32, np.uint32), integers(16, 2**32, np.uint32)
+    return (n // 4096,), (256,), [zeros(n, np.uint32), text, key]
+
+
+def layernorm(n=1 << 25):
+    return (n // 4096,), (256,), [zeros(n), floats(n), floats(4096), floats(4096)]
+
+
+def transpose(n=5120):
+    return (160, 160), (32, 8), [zeros(n * n), floats(n * n), i32(n)]
+
+
+def options(n=1 << 22):
+    terms = [floats(n, 1, top, np.float64) for top in (30, 100, 10)]
+    return (n // 256,), (256,), [zeros(n, np.float64), zeros(n, np.float64), *terms]
+
+
+def convolution(n=4096):
+    return (128, 128), (32, 8), [zeros(n * n), floats((n + 8) ** 2), floats(81), i32(n)]
+
+
+def boltzmann(n=128):
+    return (n, n), (n,), [zeros(27 * n**3), floats(27 * n**3, 0.01, 0.05), i32(n)]
+
+
+def attention(n=128 * 512 * 32):
+    return (4, 128), (128,), [zeros(n), floats(n), floats(n), floats(n), i32(512)]
+
+
+def cub_radix_sort(n=2048 * 4096):
+    return (4096,), (128,), [zeros(n, np.uint32), integers(n, 2**32, np.uint32)]
+
+
+def cub_merge_sort(n=2816 * 4096):
+    return (4096,), (256,), [zeros(n), floats(n)]
+
+
+def cub_scan(n=3840 * 8192):
+    return (8192,), (256,), [zeros(n, i32), integers(n, 100)]
+
+
+LAUNCHES = {path.stem: globals()[path.stem] for path in sorted(FOLDER.glob("*.cu"))}

@@ -50,8 +50,8 @@ class Inputs:
         numbers = to_numbers(values)
         if not isinstance(array, Array) or numbers.size != math.prod(array.shape):
             raise InputError(
-                f"The reference gives {numbers.size:,} values for argument {index}, which is no array "
-                "of that size. Positions count from 0."
+                f"The reference gives {numbers.size:,} values for argument {index}, which is no "
+                "array of that size. Positions count from 0."
             )
         self.expected[index] = numbers
 

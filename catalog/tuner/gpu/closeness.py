@@ -63,5 +63,5 @@ def _compare(
         wrong = actual != expected
     if not wrong.any():
         return None
-    at = int(wrong.argmax())
-    return f"{int(wrong.sum()):,} elements do; element {at} is {actual.flat[at]}, not {expected.flat[at]}"
+    count, at = int(wrong.sum()), int(wrong.argmax())
+    return f"{count:,} elements do; element {at} is {actual.flat[at]}, not {expected.flat[at]}"

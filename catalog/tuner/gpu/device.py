@@ -66,8 +66,8 @@ class Device:
             self._device = call(driver.cuDeviceGet, 0)
         except (RuntimeError, CandidateError) as error:
             raise TuningError(
-                f"There is no usable GPU ({error}). Check `nvidia-smi`, or choose an objective that "
-                "needs none, such as spills."
+                f"There is no usable GPU ({error}). Check `nvidia-smi`, or choose an objective "
+                "that needs none, such as spills."
             ) from None
         self.name: str = call(driver.cuDeviceGetName, 128, self._device).split(b"\0")[0].decode()
         self.bus_id: str = (
@@ -134,7 +134,7 @@ class Device:
 
     @cached_property
     def flush_l2(self) -> Kernel:
-        """Reads twice the cache's size. Writing would leave lines for the next kernel to write back."""
+        """Reads twice the cache's size. Writes would be left for the next kernel to evict."""
         size = self._attribute("L2_CACHE_SIZE")
         return self._comparison(self.allocate(size), self.allocate(size), size, 1)
 

@@ -61,7 +61,8 @@ class Launch:
         threads = math.prod(_triple(self.block, values, "block"))
         if threads > occupancy.MAX_BLOCK:
             raise InputError(
-                f"A block has at most {occupancy.MAX_BLOCK} threads, not {threads}. Make it smaller."
+                f"A block has at most {occupancy.MAX_BLOCK} threads, not {threads}. "
+                "Make it smaller."
             )
         return threads
 
@@ -105,8 +106,8 @@ def _bind(
     arguments = launch.inputs.arguments
     if len(arguments) != len(entry.parameters):
         raise InputError(
-            f"{entry.signature} takes {len(entry.parameters)} arguments, and {len(arguments)} were given. "
-            "Give one for each parameter, in order."
+            f"{entry.signature} takes {len(entry.parameters)} arguments, and {len(arguments)} were "
+            "given. Give one for each parameter, in order."
         )
     types = names.parameter_types(entry.signature) or []
     if len(types) != len(arguments):
@@ -140,7 +141,8 @@ def _pack(argument: Any, parameter: Parameter, cpp_type: str) -> Packed:
     if isinstance(argument, Array) or argument is None:
         if parameter.size != 8 or parameter.kind == "f" or (cpp_type and not is_pointer):
             raise InputError(
-                f"is an array, and the kernel takes a value of {parameter.size} bytes. Give a scalar."
+                f"is an array, and the kernel takes a value of {parameter.size} bytes. "
+                "Give a scalar."
             )
         if argument is not None:
             _check_elements(argument.dtype, cpp_type)
@@ -168,7 +170,8 @@ def _scalar(value: Any, parameter: Parameter, cpp_type: str) -> np.generic:
     )
     if is_float != wants_float and (is_float or isinstance(value, np.integer)):
         raise InputError(
-            f"is {value!r}, and the kernel takes {'a float' if wants_float else 'an integer'}. Change it."
+            f"is {value!r}, and the kernel takes {'a float' if wants_float else 'an integer'}. "
+            "Change it."
         )
     if isinstance(value, np.generic):
         return value

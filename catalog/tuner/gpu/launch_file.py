@@ -153,5 +153,6 @@ def _size(size: Size, values: Values) -> int:
         return value(ast.parse(str(size).strip(), mode="eval").body)
     except (SyntaxError, ZeroDivisionError, RecursionError, ValueError, MemoryError):
         raise InputError(
-            f"{size!r} is not a size. Use whole numbers, the names under [parameters], + - * / and cdiv(a, b)."
+            f"{size!r} is not a size. Use whole numbers, the names under [parameters], "
+            "+ - * / and cdiv(a, b)."
         ) from None

@@ -57,7 +57,8 @@ class Memory:
             self._written = self._changes(baseline)
         if not self._written:
             raise TuningError(
-                "The baseline writes nothing to its arguments, so nothing can be checked. Check the launch."
+                "The baseline writes nothing to its arguments, so nothing can be checked. "
+                "Check the launch."
             )
         for storage in self._written:
             self._expected[storage] = self._device.allocate(self._sizes[storage])

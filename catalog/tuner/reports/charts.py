@@ -64,7 +64,8 @@ def scatter(
         where = x.place(a) + (-8 if on_right else 8), y.place(b) - 7
         parts.append(f'<g class="mark">{_text(*where, name, "end" if on_right else "start")}</g>')
     title = escape(f"{y_label} against {x_label}")
-    return f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{title}">{"".join(parts)}</svg>'
+    attributes = f'viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{title}"'
+    return f"<svg {attributes}>{''.join(parts)}</svg>"
 
 
 def _text(x: float, y: float, text: str, anchor: str = "middle") -> str:

@@ -63,9 +63,11 @@ def _answer(run: Run, result: Result) -> str:
         headline = escape(f"{goal}: {figure(goal, result.best[goal])}")
     distinct = len({trial.fingerprint for trial in run.trials if trial.fingerprint})
     parts = [
-        f'<h1 class="{"gain" if result.improved else ""}">{headline}</h1><p>{escape(verdict(result))}</p>',
+        f'<h1 class="{"gain" if result.improved else ""}">{headline}</h1>',
+        f"<p>{escape(verdict(result))}</p>",
         _note(
-            f"Checked: {result.check}. {len(run.trials):,} candidates, {distinct:,} distinct, in {result.seconds:.1f} s."
+            f"Checked: {result.check}. {len(run.trials):,} candidates, {distinct:,} distinct, "
+            f"in {result.seconds:.1f} s."
         ),
     ]
     if result.improved:
@@ -81,8 +83,9 @@ def _how_to_apply(run: Run, result: Result) -> str:
     recipe, path, lines = result.recipe, str(Path(run.folder.resolve().name, RECIPE)), []
     frontend = recipe.frontend.name if recipe.frontend else None
     if frontend in ("triton", "tvm", "cutile"):
+        call = f"catalog.frameworks.{frontend}.apply"
         lines.append(
-            f"catalog.frameworks.{frontend}.apply({'' if frontend == 'tvm' else 'kernel, '}{path!r})"
+            f"with {call}({path!r}):" if frontend == "tvm" else f"{call}(kernel, {path!r})"
         )
     elif recipe.source:
         lines.append(

@@ -50,7 +50,8 @@ def verdict(result: Result) -> str:
         return f"{goal}: {before} -> {after}."
     low, high = result.interval
     word = "faster" if goal == "time" else "better"
-    return f"{result.speedup:.3f}x {word} (95% interval {low:.3f} to {high:.3f}); {goal}: {before} -> {after}."
+    interval = f"95% interval {low:.3f} to {high:.3f}"
+    return f"{result.speedup:.3f}x {word} ({interval}); {goal}: {before} -> {after}."
 
 
 def differences(old: Run, new: Run) -> dict[str, tuple[str | None, str | None]]:

@@ -1,0 +1,60 @@
+import shlex
+
+import click
+import pytest
+
+from catalog.cli import main
+from tests.support import RIDGE, cli, cli_json
+
+
+def every_command(group=main, path=()):
+    for name in group.list_commands(None):
+        command = group.get_command(None, name)
+        yield (*path, name), command
+        if isinstance(command, click.Group):
+            yield from every_command(command, (*path, name))
+
+
+@pytest.mark.parametrize(
+    ("path", "command"), list(every_command()), ids=lambda each: getattr(each, "name", "")
+)
+def test_each_help_has_an_example_that_parses(path, command):
+    examples = [
+        shlex.split(line)
+        for line in command.help.splitlines()
+        if line.strip().startswith("ciq-catalog ")
+    ]
+    assert examples
+    for words in examples:
+        assert tuple(words[1 : 1 + len(path)]) == path
+        command.make_context(path[-1], words[1 + len(path) :])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["fetch", "gcc", "13.3"], 2, "ptxas"),
+        (["fetch", "ptxas", "new"], 1, "Write it like 13.3"),
+        (["show", "missing.bin"], 1, "does not exist"),
+        (["verify", "."], 1, "no manifest.json"),
+        (["probe", "/bin/true"], 1, "is not ptxas, nvcc"),
+        (["tune", "missing.cu", "-o", "run"], 1, "does not exist"),
+        (["tune", RIDGE, "--block", "0", "-o", "run"], 2, "1 to 1024"),
+        (["tune", RIDGE, "--arch", "sm_90", "-o", "/dev/null/run"], 1, "Cannot write"),
+        (["apply", RIDGE, RIDGE, "-o", "k.cubin"], 1, "not valid JSON"),
+        (["report", "."], 1, "tune -o"),
+        (["diff", "ptxas:13.3", "latest"], 1, "two of a kind"),
+        (["mirror", "copy", "--from", "./missing"], 1, "no catalog folder"),
+    ],
+)
+def test_an_expected_failure_is_one_message_on_standard_error(arguments, status, message):
+    done = cli(*arguments, status=status)
+    assert message in done.stderr and done.stderr.count("Error:") == 1
+    assert done.stdout == ""
+
+
+def test_show_is_a_table_and_diff_finds_the_new_controls():
+    rows = cli("show", "ptxas", "13.3", "--all").stdout.splitlines()
+    assert any(row.split()[:5] == ["opt-level", "1", "(2)", "(3)", "exact"] for row in rows)
+    assert any(row.startswith("force-load-cache") and "Weakens" in row for row in rows)
+    assert cli_json("diff", "ptxas:13.2", "ptxas:13.3")["added"] == ["ptx.mma_throughput"]

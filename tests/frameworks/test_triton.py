@@ -1,0 +1,118 @@
+"""Real Triton, compiling for sm_90. Only its driver, which needs a GPU, is a stand-in."""
+
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.runtime import driver
+
+from catalog import CatalogError, CatalogWarning
+from catalog.frameworks import triton as tuner
+from catalog.schema.recipe import Tool
+from tests.support import machine_code
+
+
+class Pointer:
+    dtype = tl.float16
+
+    def data_ptr(self):
+        return 4096
+
+
+@pytest.fixture
+def launched(tmp_path, monkeypatch):
+    """The machine code of each launch."""
+    codes = []
+
+    def load_binary(name, cubin, *_):
+        return object(), machine_code(cubin, name)[0], 0, 0, 1024
+
+    properties = {"max_shared_mem": 232448}
+    stand_in = SimpleNamespace(
+        get_current_device=lambda: 0,
+        get_current_stream=lambda _: 0,
+        get_current_target=lambda: GPUTarget("cuda", 90, 32),
+        launcher_cls=lambda *_: lambda x, y, z, stream, function, *_: codes.append(function),
+        utils=SimpleNamespace(
+            load_binary=load_binary, unload_module=id, get_device_properties=lambda _: properties
+        ),
+    )
+    driver.set_active(stand_in)
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
+    monkeypatch.setattr(tuner, "_applied", {})
+    return codes
+
+
+def new_kernel():
+    """As a new process would define it: nothing in memory, and the same cache on the disk."""
+
+    @triton.jit
+    def matmul(a, b, c, K, B: tl.constexpr):
+        square = tl.arange(0, B)[:, None] * K + tl.arange(0, B)[None, :]
+        total = tl.zeros((B, B), tl.float32)
+        for start in range(0, K, B):
+            total = tl.dot(tl.load(a + square + start), tl.load(b + square + start * K), total)
+        tl.store(c + square, total.to(tl.float16))
+
+    return matmul
+
+
+def call(kernel, **tile):
+    kernel[1,](Pointer(), Pointer(), Pointer(), 512, **tile)
+
+
+def tuned(kernel, **tile):
+    return tuner.tune(kernel, lambda: call(kernel, **tile), objectives=["code-size"], budget=20)
+
+
+def test_a_recipe_reaches_one_specialisation_and_no_cache_serves_stale_code(launched):
+    kernel = new_kernel()
+    result = tuned(kernel, B=64)
+    assert result.improved
+    assert {trial.status for trial in result.trials} == {"ok"}  # no cap is below what wgmma needs
+    result.recipe.save("recipe.json")
+    call(kernel, B=32)
+    own, own_small = launched[-2:]
+
+    tuner.apply(kernel, "recipe.json", strict=True)  # strict: the fingerprint must be the recipe's
+    call(kernel, B=64)
+    assert (with_recipe := launched[-1]) != own
+    with pytest.raises(CatalogError, match="no recipe"):
+        call(kernel, B=32)
+    tuner.apply(kernel, "recipe.json")
+    with pytest.warns(CatalogWarning, match="no recipe"):
+        call(kernel, B=32)
+    assert launched[-1] == own_small
+
+    call(plain := new_kernel(), B=64)
+    assert launched[-1] == own
+    tuner.apply(plain, result.recipe)
+    call(plain, B=64)
+    assert launched[-1] == with_recipe
+
+
+def test_after_autotune_the_recipe_keeps_the_configuration_that_it_was_made_for(launched):
+    def autotuned(timings):
+        configs = [triton.Config({"B": size}) for size in (32, 64)]
+        return triton.autotune(configs, key=["K"], do_bench=lambda *_, **__: [timings.pop()] * 3)(
+            new_kernel()
+        )
+
+    recipe = tuned(autotuned([1, 2])).recipe
+    other_process = autotuned([2, 1])
+    tuner.apply(other_process, recipe, strict=True)
+    call(other_process)
+    assert other_process.best_config.kwargs == {"B": 64}
+
+
+def test_an_upgraded_triton_warns_once_and_runs_the_baseline(launched):
+    kernel = new_kernel()
+    recipe, own = tuned(kernel, B=64).recipe, launched[-1]
+    tuner.apply(kernel, msgspec.structs.replace(recipe, frontend=Tool("triton", "3.0.0")))
+    with pytest.warns(CatalogWarning, match="for triton 3.0.0") as notices:
+        call(kernel, B=64)
+        call(kernel, B=64)
+    assert (len(notices), launched[-1]) == (1, own)

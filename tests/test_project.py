@@ -1,0 +1,121 @@
+"""The project's promises about itself."""
+
+import ast
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+import catalog
+from catalog.release.folder import open_catalog
+from catalog.schema.recipe import read_recipe
+from catalog.tuner.reports.run_folder import read_run
+from tests.support import ROOT, cli, cli_json
+from tooling.generate import GENERATORS
+
+FIXTURES = ROOT / "tests/fixtures/format-1"
+BASE = {"errors", "limits", "settings", "files", "processes", "progress", "zips"}
+MAY_IMPORT = {
+    "schema": set(),
+    "compilers": {"schema"},
+    "release": {"schema"},
+    "builders": {"schema", "compilers", "release"},
+    "client": {"schema", "release"},
+    "publisher": {"schema", "release", "client"},
+    "tuner": {"schema", "compilers"},
+    **{name: set() for name in BASE},
+}
+
+
+@pytest.mark.parametrize("generator", GENERATORS)
+def test_generated_files_are_current(generator):
+    stale = [name for name, data in generator().items() if (ROOT / name).read_bytes() != data]
+    assert not stale, "run `make generate`"
+
+
+def test_imports_point_one_way():
+    against = set()
+    for path in (ROOT / "catalog").rglob("*.py"):
+        layer = path.relative_to(ROOT / "catalog").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if (
+                layer in MAY_IMPORT
+                and isinstance(node, ast.ImportFrom)
+                and node.module.split(".")[0] == "catalog"
+            ):
+                targets = {f"{node.module}.{name.name}".split(".")[1] for name in node.names}
+                against |= {
+                    (path.name, target) for target in targets - BASE - MAY_IMPORT[layer] - {layer}
+                }
+    assert against == {("providers.py", "compilers")}  # a late import, for version="auto" alone
+
+
+def test_everything_public_and_every_variable_is_in_the_reference():
+    reference = (ROOT / "docs/reference.md").read_text()
+    variables = re.findall(r'"(CIQ_[A-Z_]+)"', (ROOT / "catalog/settings.py").read_text())
+    assert all(getattr(catalog, name) for name in catalog.__all__)
+    assert [name for name in (*catalog.__all__, *variables) if name not in reference] == []
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
+def test_the_workflows_pass_actionlint():
+    done = subprocess.run(
+        ["actionlint", *(ROOT / ".github/workflows").iterdir()], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("schema", "pattern"),
+    [
+        ("manifest", "catalog/*/manifest.json"),
+        ("recipe", "run/recipe.json"),
+        ("result", "run/result.json"),
+    ],
+)
+def test_stored_files_fit_their_json_schema(schema, pattern):
+    (path,) = FIXTURES.glob(pattern)
+    validator = jsonschema.Draft202012Validator(
+        json.loads((ROOT / f"catalog/schema/json/{schema}.schema.json").read_text())
+    )
+    assert validator.is_valid(json.loads(path.read_text())) and not validator.is_valid({})
+
+
+def test_a_stored_release_and_its_archive_still_open():
+    (release,) = open_catalog(FIXTURES / "catalog")
+    assert "ptx.maxnreg" in {
+        control.name for control in release.load(release.manifest.entries[0]).controls
+    }
+    assert cli_json("verify", FIXTURES / "catalog.zip") == cli_json("verify", FIXTURES / "catalog")
+
+
+def test_a_stored_cache_still_serves(monkeypatch):
+    monkeypatch.setenv("CIQ_CACHE_DIR", str(FIXTURES / "cache"))
+    monkeypatch.setenv("CIQ_SEARCH_SPACES_URL", "http://127.0.0.1:18080")
+    monkeypatch.setenv("CIQ_OFFLINE", "1")
+    assert cli_json("show", "ptxas", "13.3")["compiler_build"] == "13.3.73"
+
+
+def test_a_stored_recipe_still_gives_its_fingerprint_and_its_journal_still_resumes(monkeypatch):
+    shutil.copytree(FIXTURES / "run", "run")
+    source = FIXTURES / "ridge.cu"
+    assert cli_json("apply", "run/recipe.json", source, "-o", "k.cubin")["matches"]
+    before, recipe = read_run(Path("run")).trials, read_recipe(Path("run/recipe.json"))
+    monkeypatch.setenv("CIQ_SEARCH_SPACES_DIR", str(FIXTURES / "catalog"))
+    cli(
+        "tune",
+        source,
+        "--arch=sm_90",
+        "--block=256",
+        "--objective=spills",
+        "--budget=12",
+        "-o",
+        "run",
+    )
+    assert read_run(Path("run")).trials[: len(before)] == before
+    assert read_recipe(Path("run/recipe.json")) == recipe
+    assert "spills" in Path(cli("report", "run").stdout.strip()).read_text()
