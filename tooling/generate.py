@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from catalog import files
 from catalog.client.local_sources import bundle
 from catalog.client.resolution import resolve
 from catalog.compilers import discovery, nvrtc
@@ -103,4 +104,4 @@ GENERATORS = (json_schemas, corpus_ptx, controls_page)
 if __name__ == "__main__":
     for generator in GENERATORS:
         for name, data in generator().items():
-            (ROOT / name).write_bytes(data)
+            files.write_bytes(ROOT / name, data)
