@@ -25,7 +25,7 @@ from catalog.compilers.occupancy import register_steps
 from catalog.processes import cores, thread_pool
 from tooling.kernels import FOLDER, LAUNCHES
 
-GRACE_SECONDS = 0.5  # Kernel Tuner refuses a time limit that is shorter than its start
+GRACE_SECONDS = 0.5  # Kernel Tuner takes its own start out of the time limit
 PEER_FLAGS = [
     ["", "-Xptxas=--register-usage-level=0", "-Xptxas=--register-usage-level=10"],
     ["", "-Xptxas=--def-load-cache=cg", "-Xptxas=--def-load-cache=cs"],
@@ -115,23 +115,29 @@ def peer(name, launch, seconds):
         if (left := seconds - (time.monotonic() - began)) <= 0:
             break
         flags = [*common, *filter(None, choice)]
-        results, _ = kernel_tuner.tune_kernel(
-            name,
-            source,
-            grid,
-            arguments,
-            {**shape, "MAXNREG": caps},
-            **{f"grid_div_{axis}": [] for axis in "xyz"},
-            compiler_options=list(flags),
-            lang="cupy",
-            strategy="random_sample",  # of all: brute force takes no time limit
-            strategy_options={"fraction": 1.0, "time_limit": left + GRACE_SECONDS},
-            quiet=True,
-        )
+        try:
+            results, _ = kernel_tuner.tune_kernel(
+                name,
+                source,
+                grid,
+                arguments,
+                {**shape, "MAXNREG": caps},
+                **{f"grid_div_{axis}": [] for axis in "xyz"},
+                compiler_options=list(flags),
+                lang="cupy",
+                strategy="random_sample",  # of all: brute force takes no time limit
+                strategy_options={"fraction": 1.0, "time_limit": left + GRACE_SECONDS},
+                quiet=True,
+            )
+        except RuntimeError as error:
+            if "startup time" not in str(error):
+                raise
+            break  # too little time was left for another start
         timed = [r for r in results if r and isinstance(r.get("time"), float)]
         found += [(r["time"], (*flags, f"-DMAXNREG={r['MAXNREG']}")) for r in timed]
     spent = time.monotonic() - began
-    functions = [cupy.RawKernel(source, name, tuple(flags)) for flags in (common, min(found)[1])]
+    _, best = min(found, default=(0, common))
+    functions = [cupy.RawKernel(source, name, tuple(flags)) for flags in (common, best)]
     gain, identical, _ = timed_gain(*functions, *launch)
     return {
         "gain": max(gain, 1.0),  # its user would keep the baseline
@@ -176,7 +182,7 @@ def main():
     rates = {}
     for tuner in next(iter(rows.values())):
         own = [row[tuner] for row in rows.values()]
-        rates[tuner] = geometric_mean(row["cubins"] / row["seconds"] for row in own)
+        rates[tuner] = geometric_mean(max(row["cubins"], 1) / row["seconds"] for row in own)
         print(
             f"{tuner}: gain {geometric_mean(row['gain'] for row in own):.3f}, {rates[tuner]:.1f} "
             f"distinct cubins a second, median {median(row['seconds'] for row in own):.1f} s"
