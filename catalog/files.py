@@ -5,7 +5,7 @@ import hashlib
 import os
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO
 
@@ -117,6 +117,21 @@ def write_chunks(path: Path, chunks: Iterable[bytes]) -> None:
 
 def write_bytes(path: Path, data: bytes) -> None:
     write_chunks(path, [data])
+
+
+@contextmanager
+def output(path: Path) -> Iterator[IO[bytes]]:
+    """A file that the user named. A rename would destroy /dev/null, /dev/stdout or a pipe."""
+    with writing(path):
+        is_descriptor = path.is_symlink() and path.absolute().parts[1] in ("dev", "proc")
+        is_stream = is_descriptor or path.is_char_device() or path.is_fifo()
+        with nullcontext(path) if is_stream else replacing(path) as to, to.open("wb") as stream:
+            yield stream
+
+
+def write_output(path: Path, data: bytes) -> None:
+    with output(path) as stream:
+        stream.write(data)
 
 
 def is_abandoned(partial: Path) -> bool:

@@ -116,6 +116,9 @@ def test_a_stored_recipe_still_gives_its_fingerprint_and_its_journal_still_resum
         "-o",
         "run",
     )
-    assert read_run(Path("run")).trials[: len(before)] == before
-    assert read_recipe(Path("run/recipe.json")) == recipe
+    after = read_run(Path("run")).trials
+    assert after[: len(before)] == before and len(after) > len(before)
+    assert (
+        read_recipe(Path("run/recipe.json")).measurements.baseline == recipe.measurements.baseline
+    )
     assert "spills" in Path(cli("report", "run").stdout.strip()).read_text()

@@ -45,11 +45,11 @@ A control marked *numeric* can change rounding, and is in the `fastmath` variant
 
 def json_schemas():
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    schemas = {name: dialect | msgspec.json.schema(kind) for name, kind in SCHEMAS.items()}
+    schemas["recipe"]["$defs"]["Recipe"]["required"] = ["recipe_format"]  # it marks a recipe
     return {
-        f"catalog/schema/json/{name}.schema.json": documents.to_json(
-            dialect | msgspec.json.schema(kind)
-        )
-        for name, kind in SCHEMAS.items()
+        f"catalog/schema/json/{name}.schema.json": documents.to_json(schema)
+        for name, schema in schemas.items()
     }
 
 

@@ -73,7 +73,7 @@ def apply_command(
         recipe, source, compiler=compiler, architecture=arch, arguments=arguments, force=force
     )
     build = applied.build
-    files.write_bytes(output, build.cubin)
+    files.write_output(output, build.cubin)
     if as_json:
         facts = {
             "cubin": output,

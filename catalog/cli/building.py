@@ -119,7 +119,7 @@ def probe_command(
     if unreviewed := unreviewed_options(space):
         warn(f"Unreviewed options: {', '.join(unreviewed)}")
     if output:
-        files.write_bytes(output, encode_space(space))
+        files.write_output(output, encode_space(space))
         progress.say(f"Wrote {output}")
     print_space(space, everything=False, as_json=as_json)
 

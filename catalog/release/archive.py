@@ -12,7 +12,7 @@ from catalog.schema.manifest import INDEX, Index
 
 def write_archive(path: Path, releases: Sequence[Release]) -> None:
     """The same releases give the same bytes, and unzipping them gives a catalog folder."""
-    with files.replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+    with files.output(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         for release in releases:
             for name in sorted(release.digests):
                 with archive.open(

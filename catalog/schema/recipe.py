@@ -82,7 +82,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     measurements: Measurements | None = None
 
     def save(self, path: str | Path) -> None:
-        files.write_bytes(Path(path).expanduser(), documents.to_json(self))
+        files.write_output(Path(path).expanduser(), documents.to_json(self))
 
 
 def read_recipe(path: Path) -> Recipe:

@@ -1,5 +1,6 @@
 """An object in a process of its own, so that its crash or hang costs only that process."""
 
+import atexit
 import multiprocessing
 import os
 import sys
@@ -36,7 +37,9 @@ class Worker:
         with _hidden_main():
             self._process.start()
         theirs.close()
-        self._exchange(packed, limits.WORKER_START_SECONDS)
+        atexit.register(self.close)  # or Python would wait for ever for one that was left open
+        with self.closed_on_failure():
+            self._exchange(packed, limits.WORKER_START_SECONDS)
 
     @property
     def alive(self) -> bool:
@@ -46,10 +49,20 @@ class Worker:
         return self._exchange(cloudpickle.dumps((method, arguments)), timeout)
 
     def close(self) -> None:
-        processes.kill_group(self._process.pid)
-        self._process.kill()
-        self._process.join()
-        self._pipe.close()
+        if self.alive:  # later, its number may be another process's
+            processes.kill_group(self._process.pid)
+            self._process.kill()
+            self._process.join()
+            self._pipe.close()
+            atexit.unregister(self.close)
+
+    @contextmanager
+    def closed_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
 
     def _exchange(self, request: bytes, timeout: float | None) -> Any:
         try:

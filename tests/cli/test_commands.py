@@ -1,10 +1,12 @@
+import os
 import shlex
+from pathlib import Path
 
 import click
 import pytest
 
 from catalog.cli import main
-from tests.support import RIDGE, cli, cli_json
+from tests.support import RIDGE, ROOT, cli, cli_json
 
 
 def every_command(group=main, path=()):
@@ -58,3 +60,19 @@ def test_show_is_a_table_and_diff_finds_the_new_controls():
     assert any(row.split()[:5] == ["opt-level", "1", "(2)", "(3)", "exact"] for row in rows)
     assert any(row.startswith("force-load-cache") and "Weakens" in row for row in rows)
     assert cli_json("diff", "ptxas:13.2", "ptxas:13.3")["added"] == ["ptx.mma_throughput"]
+
+
+def test_without_a_gpu_a_timed_search_says_so_and_ends(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    launch = RIDGE.with_name("launch.toml")
+    done = cli("tune", RIDGE, "--launch", launch, "-o", "run", status=1, timeout=120)
+    assert "no usable GPU" in done.stderr
+
+
+def test_an_output_that_is_a_pipe_is_written_to_and_not_replaced():
+    os.mkfifo("pipe")
+    reader = os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)
+    stored = ROOT / "tests/fixtures/format-1"
+    cli("apply", stored / "run/recipe.json", stored / "ridge.cu", "-o", "pipe")
+    assert os.read(reader, 4) == b"\x7fELF" and Path("pipe").is_fifo()
+    os.close(reader)

@@ -110,3 +110,8 @@ def test_the_example_runs_as_written():
     assert "ptx." in subprocess.check_output(
         [sys.executable, EXAMPLES / "any_objective.py"], text=True
     )
+
+
+def test_a_worker_that_was_left_open_does_not_keep_python_from_ending():
+    code = "from catalog.tuner.worker import Worker; kept = Worker(dict); print(kept.alive)"
+    assert subprocess.check_output([sys.executable, "-c", code], timeout=120) == b"True\n"

@@ -29,9 +29,10 @@ class GpuMeter(Meter):
         self._baseline: Built | None = None
         self._worker = Worker(_bench)
         self._cleanup = ExitStack()
-        self.gpu, self.architecture = self._worker.call(
-            "describe", timeout=limits.WORKER_START_SECONDS
-        )
+        with self._worker.closed_on_failure():
+            self.gpu, self.architecture = self._worker.call(
+                "describe", timeout=limits.WORKER_START_SECONDS
+            )
         # The context and the uploads take about as long as the front end, so they run beside it.
         self._folder = self._cleanup.enter_context(files.scratch_folder())
         self._loading: Future[None] = self._cleanup.enter_context(ThreadPoolExecutor(1)).submit(
