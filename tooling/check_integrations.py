@@ -2,6 +2,9 @@
 
 Needs a GPU, PyTorch, Triton and Helion. Prints what the tuner reported beside what the new process
 measures with the framework's own timer, and whether the output is the same.
+
+Where nothing is faster, an example's recipe is empty, and applying it shows little. `trade-offs`
+therefore applies the slowest point of a Pareto front, whose code and time are not the baseline's.
 """
 
 import importlib
@@ -61,11 +64,10 @@ def program():
     summary("program", "run/recipe.json", float(plain[0]), float(tuned[0]), plain[1] == tuned[1])
 
 
-def in_new_process(name):
+def measure_applied(name):
     """Graphs of the kernel without and with the recipe, replayed in turns."""
     import torch
 
-    sys.path.insert(0, str(EXAMPLES))
     example, (kernel, function, recipe) = importlib.import_module(name), CASES[name]
     arguments, call = example.inputs(), getattr(example, function)
     graphs, outputs, times = [], [], [[], []]
@@ -88,18 +90,44 @@ def in_new_process(name):
     summary(name, recipe, median(times[0]), median(times[1]), torch.equal(*outputs))
 
 
+def save_trade_off(name):
+    example, (kernel, function, recipe) = importlib.import_module(name), CASES[name]
+    arguments, call = example.inputs(), getattr(example, function)
+    launch = arguments if kernel == function else [lambda: call(*arguments)]
+    result = example.tuner.tune(
+        getattr(example, kernel), *launch, objectives=["time", "registers", "code-size"], budget=48
+    )
+    print(f"{name}: {len(result.trials)} candidates, {len(result.front)} on the front")
+    changed = [point for point in result.front if point.recipe.controls]
+    max(changed, key=lambda point: point.values["time"]).recipe.save(recipe)
+
+
+def apply_in_new_process(*names):
+    subprocess.run([sys.executable, "-m", __spec__.name, "--apply", *names], check=True)
+
+
 def main(names):
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["PYTHONPATH"] = os.pathsep.join(
             [str(EXAMPLES.parent), os.environ.get("PYTHONPATH", "")]
         )
         os.chdir(scratch)
-        for name in names or [*CASES, "program"]:
+        for name in names or [*CASES, "program", "trade-offs"]:
             if name == "program":
                 program()
-            elif subprocess.run([sys.executable, EXAMPLES / f"{name}.py"]).returncode == 0:
-                subprocess.run([sys.executable, "-m", __spec__.name, "--apply", name])
+            elif name == "trade-offs":
+                for case in CASES:
+                    save_trade_off(case)
+                apply_in_new_process(*CASES)
+            else:
+                subprocess.run([sys.executable, EXAMPLES / f"{name}.py"], check=True)
+                apply_in_new_process(name)
 
 
 if __name__ == "__main__":
-    in_new_process(sys.argv[2]) if sys.argv[1:2] == ["--apply"] else main(sys.argv[1:])
+    sys.path.insert(0, str(EXAMPLES))
+    if sys.argv[1:2] == ["--apply"]:
+        for each in sys.argv[2:]:
+            measure_applied(each)
+    else:
+        main(sys.argv[1:])
