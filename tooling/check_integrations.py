@@ -34,7 +34,8 @@ def output_of(*command):
 def summary(name, recipe_path, before, after, same):
     recipe = read_recipe(Path(recipe_path))
     told = recipe.measurements
-    (baseline,), (best,) = told.baseline.values(), told.best.values()
+    goal = next(iter(told.best))  # the first objective, which `speedup` is for
+    baseline, best = told.baseline[goal], told.best[goal]
     print(
         f"{name}: reported {baseline:.4f} -> {best:.4f} ms ({told.speedup:.3f}x); new process "
         f"{before:.4f} -> {after:.4f} ms ({before / after:.3f}x); same output: {same}; "

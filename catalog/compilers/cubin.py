@@ -1,7 +1,7 @@
 """Hash a kernel's machine code, through the standard ELF tables alone.
 
-The tables are read with `struct`: a search reads a cubin every few milliseconds, which is less
-than pyelftools needs for one. The tests check this reader against pyelftools.
+The tables are read with `struct`: pyelftools is over ten times slower, and would hold the GIL
+for each candidate of a search. The tests check this reader against pyelftools.
 """
 
 import re

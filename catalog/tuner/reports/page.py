@@ -61,10 +61,15 @@ def _answer(run: Run, result: Result) -> str:
         headline = f"{result.speedup:.3f}&times; {'faster' if goal == 'time' else 'better'}"
     else:
         headline = escape(f"{goal}: {figure(goal, result.best[goal])}")
+    evidence = verdict(result)
+    if result.improved and result.measured:
+        low, high = result.interval
+        before, after = (figure(goal, values[goal]) for values in (result.baseline, result.best))
+        evidence = f"From {before} to {after}. The 95% interval is {low:.3f} to {high:.3f}."
     distinct = len({trial.fingerprint for trial in run.trials if trial.fingerprint})
     parts = [
         f'<h1 class="{"gain" if result.improved else ""}">{headline}</h1>',
-        f"<p>{escape(verdict(result))}</p>",
+        f"<p>{escape(evidence)}</p>",
         _note(
             f"Checked: {result.check}. {len(run.trials):,} candidates, {distinct:,} distinct, "
             f"in {result.seconds:.1f} s."
