@@ -31,7 +31,7 @@ def build_release(
         raise InputError(
             "There is nothing to build. List a compiler or a file, or give --compiler."
         )
-    with progress.bar(f"Probing {len(wanted)} compilers", len(wanted)) as advance:
+    with progress.bar("Probing", len(wanted)) as advance:
         for compiler, variants in wanted:
             probed = probe(compiler, jobs)
             progress.say(f"{compiler}: {len(probed.controls)} controls")

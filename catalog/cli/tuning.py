@@ -24,9 +24,10 @@ from catalog.schema.launch import read_launch
 from catalog.schema.recipe import Recipe, Scalar, read_recipe
 from catalog.schema.run import RECIPE, Result
 from catalog.tuner.domain import label
+from catalog.tuner.evaluation import figure
 from catalog.tuner.job import STRATEGIES, Job, Plan, front_recipe_name
 from catalog.tuner.reports import page, tables
-from catalog.tuner.reports.run_folder import figure, read_run, verdict
+from catalog.tuner.reports.run_folder import read_run, verdict
 
 _POSITIVE = click.FloatRange(0, min_open=True)
 _FORMATS = {
@@ -233,11 +234,7 @@ def check_command(recipe_path: Path, as_json: bool, **given: Any) -> None:
     if as_json:
         common.print_json(estimate)
     else:
-        low, high = estimate.interval
-        click.echo(
-            f"The recipe still pays: {estimate.speedup:.3f}x (95% interval {low:.3f} to "
-            f"{high:.3f})."
-        )
+        click.echo(f"The recipe still pays. {estimate.describe(job.objectives[0])}")
         click.echo(f"Checked: {job.meter.check}.")
 
 

@@ -1,6 +1,7 @@
 """`exec`: run an ordinary nvcc command step by step, with recipes applied at its ptxas steps."""
 
 import re
+import shutil
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -28,6 +29,8 @@ class _StepFailed(Exception):
 
 def launch(recipes_path: Path, words: Sequence[str], strict: bool) -> int:
     """Run the command, and return its exit status."""
+    if words[0] == "nvcc" and not shutil.which("nvcc"):  # `toolchain install` changes no PATH
+        words = [str(find("nvcc").path), *words[1:]]
     command, recipes = Command(words, Path.cwd()), read_recipes(recipes_path)
     folder = settings.tuning_folder()
     request = handover.read_request(folder) if folder else None

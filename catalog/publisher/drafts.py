@@ -50,7 +50,7 @@ class Drafts:
 
     def fill(self, draft: RemoteRelease) -> list[str]:
         names = self.missing(draft)
-        with progress.bar(f"Uploading {len(names)} files", len(names)) as advance:
+        with progress.bar("Uploading", len(names)) as advance:
             for name in names:
                 self._upload(draft, name)
                 advance(1)

@@ -11,7 +11,7 @@ from statistics import median
 
 from catalog.schema.run import Trial
 from catalog.tuner.domain import without
-from catalog.tuner.evaluation import CandidateError
+from catalog.tuner.evaluation import CandidateError, figure
 from catalog.tuner.search import Search
 
 LEAST_GAIN = 1.005
@@ -25,6 +25,15 @@ class Estimate:
     interval: tuple[float, float]
     baseline: float
     value: float
+
+    def describe(self, objective: str) -> str:
+        change = (
+            f"{objective}: {figure(objective, self.baseline)} -> {figure(objective, self.value)}"
+        )
+        low, high = self.interval
+        if low == high:  # a static figure
+            return f"{change}."
+        return f"{change}, {self.speedup:.3f}x (95% interval {low:.3f} to {high:.3f})."
 
 
 def is_noisy(search: Search) -> bool:

@@ -103,6 +103,11 @@ def turns(count: int, rounds: int) -> list[int]:
     return [index for number in range(rounds) for index in order[:: -1 if number % 2 else 1]]
 
 
+def figure(objective: str, value: float) -> str:
+    number = f"{value:,.0f}" if value % 1 == 0 else f"{value:.4g}"
+    return f"{number} {UNITS.get(objective, '')}".strip()
+
+
 def finite(value: Any, origin: str) -> float:
     with suppress(TypeError, ValueError):
         if math.isfinite(number := float(value)):

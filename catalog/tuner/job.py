@@ -81,13 +81,16 @@ class Job:
                     f"{trial.detail}\nTune again."
                 )
             estimate = confirmation.confirm(search, trial)
+            if math.isnan(estimate.value):
+                raise TuningError(
+                    "The recipe has stopped being right: it passed once, then failed. Tune again."
+                )
             if trial.fingerprint == search.baseline.fingerprint or not confirmation.is_gain(
                 search, estimate
             ):
-                low, high = estimate.interval
                 raise TuningError(
-                    f"The recipe has stopped paying: {estimate.speedup:.3f}x (95% interval "
-                    f"{low:.3f} to {high:.3f}). Tune again, or drop it."
+                    f"The recipe has stopped paying. {estimate.describe(self.objectives[0])} "
+                    "Tune again, or drop it."
                 )
         return estimate
 

@@ -29,6 +29,15 @@ def test_a_ptx_edit_reaches_a_linked_program_for_its_architecture_alone(nvcc):
     subprocess.run(["./my program"], check=True)
 
 
+def test_an_installed_nvcc_need_not_be_on_the_path(recipe, monkeypatch):
+    Path("tools").mkdir()
+    for name in ("sh", "rm", "gcc", "g++"):
+        Path("tools", name).symlink_to(shutil.which(name))
+    monkeypatch.setenv("PATH", str(Path("tools").absolute()))
+    done = cli("exec", "--strict", "run", "--", "nvcc", "-arch=sm_90", "-cubin", "k.cu")
+    assert "applied run/recipe.json" in done.stderr
+
+
 def test_recipes_for_two_kernels_of_one_file_both_apply(nvcc, recipe):
     shutil.copy("run/recipe.json", "run/first.json")
     recipe(kernel="neighbour(float*, int)", controls={"ptx.load-cache": "cg"}, fingerprint=None)

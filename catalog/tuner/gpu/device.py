@@ -65,8 +65,9 @@ class Device:
             call(driver.cuInit, 0)
             self._device = call(driver.cuDeviceGet, 0)
         except (RuntimeError, CandidateError) as error:
+            cause = error if isinstance(error, CandidateError) else "No NVIDIA driver was found."
             raise TuningError(
-                f"There is no usable GPU ({error}). Check `nvidia-smi`, or choose an objective "
+                f"There is no usable GPU. {cause} Check `nvidia-smi`, or choose an objective "
                 "that needs none, such as spills."
             ) from None
         self.name: str = call(driver.cuDeviceGetName, 128, self._device).split(b"\0")[0].decode()

@@ -12,10 +12,10 @@ from catalog.errors import InputError
 from catalog.schema.descriptions import spell
 from catalog.schema.run import RECIPE, Result, Trial
 from catalog.tuner.domain import PARAMETER, label
-from catalog.tuner.evaluation import UNITS
+from catalog.tuner.evaluation import UNITS, figure
 from catalog.tuner.job import front_recipe_name
 from catalog.tuner.reports.charts import scatter
-from catalog.tuner.reports.run_folder import Run, figure, verdict
+from catalog.tuner.reports.run_folder import Run, verdict
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _EXAMPLES = 3  # of each kind of failure

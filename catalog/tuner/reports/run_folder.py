@@ -9,7 +9,7 @@ from catalog.errors import MissingFileError
 from catalog.schema import documents
 from catalog.schema.descriptions import spell
 from catalog.schema.run import JOURNAL, RESULT, RESULT_FORMAT, Header, Result, Trial
-from catalog.tuner.evaluation import UNITS
+from catalog.tuner.evaluation import figure
 from catalog.tuner.journal import read_journal
 
 
@@ -33,11 +33,6 @@ def read_run(folder: Path) -> Run:
     return Run(
         folder, journal.header, [trial for trial in journal.trials if trial.searched], result
     )
-
-
-def figure(objective: str, value: float) -> str:
-    number = f"{value:,.0f}" if value == int(value) else f"{value:.4g}"
-    return f"{number} {UNITS.get(objective, '')}".strip()
 
 
 def verdict(result: Result) -> str:
