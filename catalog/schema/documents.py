@@ -1,6 +1,7 @@
 """JSON and TOML, read as people really save them."""
 
 import codecs
+import re
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,11 +24,23 @@ def decode_text(data: bytes) -> str:
 
 
 def parse_json(data: bytes, name: object) -> Any:
+    text = decode_text(data)
     try:
-        return msgspec.json.decode(decode_text(data))
+        return msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError) as error:
-        cause = "it is a web page" if is_web_page(data) else error if data else "it is empty"
+        fault = _with_line(str(error).removeprefix("JSON is malformed: "), text)
+        cause = "it is a web page" if is_web_page(data) else fault if data else "it is empty"
         raise InputError(f"{name} is not valid JSON: {cause}. Correct or replace it.") from None
+
+
+def _with_line(message: str, text: str) -> str:
+    """Editors count lines, and msgspec counts bytes."""
+
+    def line(offset: re.Match[str]) -> str:
+        number = text.encode().count(b"\n", 0, int(offset[1])) + 1
+        return f"(line {number})"
+
+    return re.sub(r"\(byte (\d+)\)", line, message)
 
 
 def read_toml(path: Path, kind: type[T]) -> T:
@@ -49,7 +62,7 @@ def convert(value: Any, kind: type[T], name: object) -> T:
 
 
 def check_format(found: object, known: object, name: object) -> None:
-    if found != known:
+    if str(found) != str(known):
         raise InputError(
             f"{name} has format version {found}, and this ciq-catalog reads version {known}. "
             "Upgrade ciq-catalog."

@@ -120,3 +120,11 @@ def test_outputs_are_equal_bit_for_bit_unless_there_is_a_tolerance():
     assert "element 1 is" in difference(X * np.float32(1.1), rtol=0.01)
     assert "nan" in difference(X * np.float32("nan"), atol=1e9)
     assert "reference" in difference(X, reference=X + 1)
+
+
+def test_sizes_may_hold_any_white_space_and_bfloat16_is_rounded():
+    launch = from_file(
+        'grid = "cdiv(1000,\u00a0128)"\nblock = 128\n'
+        'arguments = [{ value = 0.1, type = "bfloat16" }]'
+    )
+    assert launch.grid({}) == [8] and launch.inputs.arguments == [0x3DCD]

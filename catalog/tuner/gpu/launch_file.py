@@ -84,7 +84,9 @@ def _filled(argument: Argument, shape: list[int], dtype: str, seed: int) -> NDAr
         values = chance.random(shape, np.float64 if dtype == "float64" else np.float32)
         values *= high - low
         values += low
-        return _converted(values, dtype)
+        rounded = _converted(values, dtype)
+        rounded[rounded == _converted(high, dtype)] = _converted(low, dtype)  # high is left out
+        return rounded
     low, high = argument.range or (0, 2 if dtype == "bool" else 100)
     try:
         return chance.integers(int(low), int(high), shape, np.dtype(dtype))
@@ -96,7 +98,9 @@ def _filled(argument: Argument, shape: list[int], dtype: str, seed: int) -> NDAr
 
 def _converted(values: Any, dtype: str) -> NDArray[Any]:
     if dtype == BFLOAT16:
-        return (np.asarray(values, np.float32).view(np.uint32) >> 16).astype(np.uint16)
+        floats = np.asarray(values, np.float32)
+        bits = np.where(np.isnan(floats), np.float32("nan"), floats).view(np.uint32)
+        return np.asarray((bits + 0x7FFF + (bits >> 16 & 1)) >> 16, np.uint16)  # to nearest even
     try:
         converted = np.asarray(values, dtype)
     except OverflowError:
@@ -150,7 +154,7 @@ def _size(size: Size, values: Values) -> int:
         raise SyntaxError
 
     try:
-        return value(ast.parse(str(size).strip(), mode="eval").body)
+        return value(ast.parse(" ".join(str(size).split()), mode="eval").body)
     except (SyntaxError, ZeroDivisionError, RecursionError, ValueError, MemoryError):
         raise InputError(
             f"{size!r} is not a size. Use whole numbers, the names under [parameters], "
