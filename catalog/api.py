@@ -1,6 +1,7 @@
 """`tune` and `tune_kernel`."""
 
 import os
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -67,6 +68,10 @@ def tune_kernel(
     from catalog.tuner.gpu.launch import Launch
 
     settings = Options(**options)
+    if frontend not in ("nvcc", "nvrtc"):
+        raise InputError(f"frontend is {frontend!r}. Choose nvcc or nvrtc.")
+    if isinstance(arguments, str):
+        arguments = shlex.split(arguments)
     inputs = with_standard(to_inputs(args), args, rtol, atol, reference)
     with source_file(source) as path:
         subject = Subject(

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -54,6 +55,10 @@ class SearchOptions:
             name: _listed(values) for name, values in (self.parameters or {}).items()
         }
         parameter_dimensions(self.parameters)
+        for name in ("budget", "seconds", "timeout"):
+            limit = getattr(self, name)
+            if limit is not None and not (isinstance(limit, Real) and float(limit) > 0):
+                raise InputError(f"{name} is {limit!r}. Give a number above zero.")
 
     def run(self, job: Job) -> Result:
         is_quick = not job.meter.objectives or job.meter.objectives == ("time",)
@@ -83,12 +88,19 @@ class Options(SearchOptions):
     jobs: int | None = None
     ray: str | None = None
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.objectives, self.ptxas_versions, self.acf = map(
+            _one_or_several, (self.objectives, self.ptxas_versions, self.acf)
+        )
+
     def goals(self, measured: Sequence[str]) -> tuple[str, ...]:
         """The objectives, checked against those that this kind of search can give."""
         known = [*measured, *STATIC_OBJECTIVES]
-        asked = [self.objectives] if isinstance(self.objectives, str) else self.objectives
         goals = tuple(
-            dict.fromkeys(name.strip().lower() for text in asked for name in text.split(","))
+            dict.fromkeys(
+                name.strip().lower() for text in self.objectives for name in text.split(",")
+            )
         )
         if unknown := [goal for goal in goals if goal not in known]:
             raise InputError(
@@ -240,12 +252,12 @@ def _cluster(options: Options) -> Iterator[Cluster | None]:
         yield stack.enter_context(closing(Cluster(options.ray))) if options.ray else None
 
 
+def _one_or_several(value: Any) -> Any:
+    return [value] if isinstance(value, str | float | os.PathLike) else value or ()
+
+
 def _listed(values: Any) -> Any:
-    """Also from a range or a NumPy array."""
-    return (
-        values.tolist()
-        if hasattr(values, "tolist")
-        else list(values)
-        if isinstance(values, range)
-        else values
-    )
+    """Plain values in a list, also from a range, a NumPy array or NumPy's scalars."""
+    if isinstance(values, list | tuple | range):
+        return [_listed(value) for value in values]
+    return values.tolist() if hasattr(values, "tolist") else values

@@ -69,7 +69,7 @@ def run(
     _running[threading.get_ident()] = process.pid
     with process:
         try:
-            stdout, stderr = process.communicate(stdin or None, timeout)
+            stdout, stderr = process.communicate(stdin or None, waitable(timeout))
             status: int | None = process.returncode
         except subprocess.TimeoutExpired as expired:
             stdout, stderr, status = expired.stdout or b"", expired.stderr or b"", None
@@ -78,6 +78,10 @@ def run(
             process.kill()
             kill_group(process.pid)
     return Finished(status, *((text or b"").decode(errors="replace") for text in (stdout, stderr)))
+
+
+def waitable(timeout: float | None) -> float | None:
+    return timeout and min(timeout, limits.LONGEST_WAIT_SECONDS)
 
 
 def kill_group(leader: int) -> None:

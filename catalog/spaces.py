@@ -6,7 +6,7 @@ from catalog import files
 from catalog.client.local_sources import bundle
 from catalog.client.providers import PROVIDERS, CatalogSearchSpace, Provider
 from catalog.compilers.compiler import Compiler
-from catalog.errors import ClosedFormatError, NoEntryError, warn
+from catalog.errors import ClosedFormatError, InputError, NoEntryError, warn
 from catalog.schema.descriptions import trusted
 from catalog.schema.recipe import Origin
 from catalog.schema.space import SearchSpace, encode_space, payload
@@ -17,6 +17,8 @@ Found = tuple[SearchSpace, Origin]
 def load(provider: Provider | SearchSpace) -> Found:
     if isinstance(provider, SearchSpace):
         return trusted(provider), Origin(None, files.sha256(payload(encode_space(provider))))
+    if not isinstance(provider, Provider):
+        raise InputError(f"{provider!r} is not a search space. Give one like PtxasSearchSpace().")
     try:
         space = provider.load()
     except ClosedFormatError:

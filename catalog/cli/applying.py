@@ -15,7 +15,7 @@ from catalog.schema.versions import COMPILERS
 
 
 @click.command("apply")
-@click.argument("recipe", type=common.PATH)
+@click.argument("recipe", type=common.RECIPE_PATH)
 @click.argument("source", type=common.PATH, required=False)
 @click.argument("arguments", nargs=-1, metavar="[-- COMPILER_ARGUMENTS]")
 @click.option("--output", "-o", type=common.PATH, help="The cubin to write.")

@@ -20,7 +20,18 @@ class _UserPath(click.Path):
         return Path(value).expanduser()
 
 
+class _RecipePath(_UserPath):
+    """A run folder stands for its winner."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
+        from catalog.schema.run import RECIPE
+
+        path = super().convert(value, param, ctx)
+        return path / RECIPE if path.is_dir() else path
+
+
 PATH = _UserPath()
+RECIPE_PATH = _RecipePath()
 COMPILER = click.Choice(COMPILERS, case_sensitive=False)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")

@@ -219,7 +219,7 @@ def tune_command(as_json: bool, plan_only: bool, **given: Any) -> None:
 
 
 @click.command("check")
-@click.argument("recipe_path", metavar="RECIPE", type=common.PATH)
+@click.argument("recipe_path", metavar="RECIPE", type=common.RECIPE_PATH)
 @_evaluation_options
 def check_command(recipe_path: Path, as_json: bool, **given: Any) -> None:
     """Measure a recipe again, and fail if it has stopped paying or being right.

@@ -39,10 +39,15 @@ class Command:
     @property
     def options(self) -> list[str]:
         """What decides the code, without what says which files to read and write."""
-        words = (
-            w for w in self._without(_OUTPUTS | _LANGUAGE) if w not in {*_PHASES, *_DEPENDENCIES}
-        )
-        return [_RELOCATABLE.get(word, word) for word in words if not nvcc.is_input(word)]
+        return [word for word in self.options_and_inputs if not nvcc.is_input(word)]
+
+    @property
+    def options_and_inputs(self) -> list[str]:
+        return [
+            _RELOCATABLE.get(word, word)
+            for word in self._without(_OUTPUTS | _LANGUAGE)
+            if word not in {*_PHASES, *_DEPENDENCIES}
+        ]
 
     @property
     def architectures(self) -> list[str]:

@@ -13,6 +13,7 @@ from pathlib import Path
 from catalog import files, limits
 from catalog.compilers import discovery, names, nvcc, nvrtc, ptx, ptxas
 from catalog.compilers.build import Unit
+from catalog.compilers.commands import Command
 from catalog.compilers.compiler import Compiler
 from catalog.compilers.flags import macro_flags, stage_flags
 from catalog.errors import CompilerError, InputError, NotFoundError
@@ -163,6 +164,13 @@ def open_program(
         architecture = architecture or default_architecture()
         if frontend == "nvcc":
             nvcc.check_arguments(arguments)
+            # People paste a whole line of their build, with its -c, its -o and the source itself.
+            pasted = Command(["nvcc", *arguments], cwd or Path.cwd())
+            arguments = [
+                word
+                for word in pasted.options_and_inputs
+                if not nvcc.is_input(word) or (pasted.cwd / word).resolve() != source.resolve()
+            ]
     if architecture is None:
         raise InputError(
             "There is no GPU to take the architecture from. Give one, as in --arch sm_90."

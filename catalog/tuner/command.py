@@ -84,7 +84,9 @@ class CommandMeter(Meter):
             raise CandidateError(
                 "error", f"--metric matches nothing in the command's output:\n{output[-1000:]}"
             )
-        return {METRIC: finite(matches[-1][1 if self._metric.groups else 0], "--metric")}
+        number = matches[-1][1 if self._metric.groups else 0]
+        advice = "Put a group around a plain number, as in 'time: ([0-9.]+)'."
+        return {METRIC: finite(number, "--metric", advice)}
 
 
 def _pattern(text: str, option: str) -> re.Pattern[str]:

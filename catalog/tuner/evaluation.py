@@ -108,11 +108,13 @@ def figure(objective: str, value: float) -> str:
     return f"{number} {UNITS.get(objective, '')}".strip()
 
 
-def finite(value: Any, origin: str) -> float:
+def finite(value: Any, origin: str, advice: str) -> float:
     with suppress(TypeError, ValueError):
         if math.isfinite(number := float(value)):
             return number
-    raise CandidateError("error", f"{origin} gave {value!r}, which is not a finite number.")
+    raise CandidateError(
+        "error", f"{origin} gave {value!r}, which is not a finite number. {advice}"
+    )
 
 
 def usual_timeout(chosen: float | None, baseline_seconds: float) -> float:

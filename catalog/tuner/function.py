@@ -187,7 +187,7 @@ class _Caller:
             raise CandidateError(
                 "compile-error" if isinstance(error, CompilerError) else "error", str(error)
             ) from None
-        return finite(value, "The objective"), candidate._uses
+        return finite(value, "The objective", "Return its cost."), candidate._uses
 
 
 _programs: dict[object, Program] = {}

@@ -56,8 +56,6 @@ class Job:
     ) -> Result:
         if strategy not in STRATEGIES:
             raise InputError(f"{strategy!r} is not a strategy. Choose {' or '.join(STRATEGIES)}.")
-        if min(math.inf if limit is None else limit for limit in (budget, seconds)) <= 0:
-            raise InputError("A budget must be above zero.")
         began = time.monotonic()
         with self._search(output) as search:
             search.budget, search.seconds = budget or math.inf, seconds or math.inf

@@ -67,7 +67,7 @@ class Worker:
     def _exchange(self, request: bytes, timeout: float | None) -> Any:
         try:
             self._pipe.send_bytes(request)
-            if not self._pipe.poll(timeout):
+            if not self._pipe.poll(processes.waitable(timeout)):
                 raise CandidateError(
                     "timeout", f"It was still running after {timeout:.3g} s, and was ended."
                 )

@@ -6,6 +6,7 @@ import click
 import pytest
 
 from catalog.cli import main
+from catalog.schema.recipe import read_recipe
 from tests.support import RIDGE, ROOT, cli, cli_json
 
 
@@ -73,6 +74,13 @@ def test_an_output_that_is_a_pipe_is_written_to_and_not_replaced():
     os.mkfifo("pipe")
     reader = os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)
     stored = ROOT / "tests/fixtures/format-1"
-    cli("apply", stored / "run/recipe.json", stored / "ridge.cu", "-o", "pipe")
+    cli("apply", stored / "run", stored / "ridge.cu", "-o", "pipe")
     assert os.read(reader, 4) == b"\x7fELF" and Path("pipe").is_fifo()
     os.close(reader)
+
+
+def test_a_pasted_compile_line_means_its_options():
+    line = ["-arch=sm_80", "-O3", "-MD", "-MF", "k.d", "-c", RIDGE, "-o", "k.o"]
+    cli("tune", RIDGE, "--budget", 2, "--timeout", "inf", "-o", "run", "--", *line)
+    recipe = read_recipe(Path("run/recipe.json"))
+    assert (recipe.architecture, recipe.arguments) == ("sm_80", ("-O3",))

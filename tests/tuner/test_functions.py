@@ -5,9 +5,11 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from catalog import CatalogError, NvccSearchSpace, PtxasSearchSpace, tune
+from catalog.jobs import Options
 from tests.support import EXAMPLES, RIDGE, is_running, wait_until
 
 
@@ -86,6 +88,8 @@ def test_each_failure_is_recorded_its_processes_are_ended_and_the_search_goes_on
         (threading.Lock().acquire, {}, "cannot be sent"),
         (lambda _: 1, {"parameters": {"X": []}}, "needs a list"),
         (lambda _: 1, {"budget": 0}, "above zero"),
+        (lambda _: 1, {"seconds": float("nan")}, "above zero"),
+        (lambda _: 1, {"timeout": "5"}, "a number"),
     ],
 )
 def test_what_cannot_be_searched_is_said_at_once(objective, options, message):
@@ -115,3 +119,21 @@ def test_the_example_runs_as_written():
 def test_a_worker_that_was_left_open_does_not_keep_python_from_ending():
     code = "from catalog.tuner.worker import Worker; kept = Worker(dict); print(kept.alive)"
     assert subprocess.check_output([sys.executable, "-c", code], timeout=120) == b"True\n"
+
+
+def test_a_timeout_may_be_endless():
+    assert tune(lambda _: 7, PtxasSearchSpace(), timeout=float("inf")).best == {"objective": 7}
+
+
+def test_one_value_needs_no_list():
+    options = Options(objectives="spills", ptxas_versions=12.4, acf=Path("one.acf"))
+    assert (options.objectives, options.ptxas_versions) == (["spills"], [12.4])
+    assert options.acf == [Path("one.acf")]
+
+
+def test_numpy_scalars_are_parameters_and_a_name_is_no_search_space():
+    sizes = {"A": [np.int64(2), np.int64(1)]}
+    result = tune(lambda candidate: candidate.parameters["A"], PtxasSearchSpace(), parameters=sizes)
+    assert result.recipe.parameters == {"A": 1}
+    with pytest.raises(CatalogError, match="not a search space"):
+        tune(len, "ptxas")
