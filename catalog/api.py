@@ -14,12 +14,14 @@ from catalog.errors import InputError
 from catalog.jobs import Options, SearchOptions, kernel_job
 from catalog.schema.run import Result
 from catalog.schema.space import SearchSpace
+from catalog.schema.versions import FRONTENDS
+from catalog.tuner.domain import Values
 from catalog.tuner.function import OBJECTIVE, FunctionBuilder, FunctionMeter, Objective
 from catalog.tuner.job import Job
 
 if TYPE_CHECKING:
     from catalog.tuner.gpu.arrays import Inputs
-    from catalog.tuner.gpu.launch import Shape, Values
+    from catalog.tuner.gpu.launch import Shape
 
 Reference = Callable[..., Any]
 
@@ -48,7 +50,7 @@ def tune_kernel(
     block: "Shape",
     args: Sequence[Any],
     *,
-    shared_memory: "int | Callable[[Values], int]" = 0,
+    shared_memory: int | Callable[[Values], int] = 0,
     rtol: float | None = None,
     atol: float | None = None,
     reference: Reference | None = None,
@@ -68,11 +70,14 @@ def tune_kernel(
     from catalog.tuner.gpu.launch import Launch
 
     settings = Options(**options)
-    if frontend not in ("nvcc", "nvrtc"):
+    if frontend not in FRONTENDS:
         raise InputError(f"frontend is {frontend!r}. Choose nvcc or nvrtc.")
     if isinstance(arguments, str):
         arguments = shlex.split(arguments)
-    inputs = with_standard(to_inputs(args), args, rtol, atol, reference)
+    inputs = to_inputs(args)
+    inputs.rtol, inputs.atol = rtol, atol
+    if reference:
+        _expect(inputs, reference(*args))
     with source_file(source) as path:
         subject = Subject(
             path, arch, kernel, arguments, Path(compiler) if compiler else None, frontend
@@ -81,21 +86,10 @@ def tune_kernel(
             return settings.run(job)
 
 
-def with_standard(
-    inputs: "Inputs",
-    args: Sequence[Any],
-    rtol: float | None,
-    atol: float | None,
-    reference: Reference | None,
-) -> "Inputs":
-    inputs.rtol, inputs.atol = rtol, atol
-    if reference:
-        expected = reference(*args)
-        if not isinstance(expected, Mapping) or not expected:
-            raise InputError(
-                "A reference returns {position of an argument: its expected array}, as in {2: "
-                "a + b}."
-            )
-        for index, values in expected.items():
-            inputs.expect(index, values)
-    return inputs
+def _expect(inputs: "Inputs", expected: object) -> None:
+    if not isinstance(expected, Mapping) or not expected:
+        raise InputError(
+            "A reference returns {position of an argument: its expected array}, as in {2: a + b}."
+        )
+    for index, values in expected.items():
+        inputs.expect(index, values)

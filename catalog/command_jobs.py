@@ -11,7 +11,7 @@ from catalog.compilers.commands import Command, from_database
 from catalog.compilers.program import Program, open_program
 from catalog.errors import InputError
 from catalog.jobs import Options, compiling_job
-from catalog.schema.versions import capability, parse_architecture
+from catalog.schema.versions import capability
 from catalog.tuner.command import PLACEHOLDER, CommandMeter
 from catalog.tuner.detection import gpu_architecture
 from catalog.tuner.job import Job
@@ -37,7 +37,7 @@ class Subject:
             command = from_database(self.compile_commands, self.source)
         return open_program(
             self.source,
-            self._target(command, default_architecture) if command else self.architecture,
+            self.architecture or (_target(command, default_architecture) if command else None),
             kernel=self.kernel,
             arguments=[*(command.options if command else ()), *self.arguments],
             compiler=self.compiler or (Path(command.words[0]) if command else None),
@@ -46,21 +46,16 @@ class Subject:
             default_architecture=default_architecture,
         )
 
-    def _target(
-        self, command: Command, default_architecture: Callable[[], str | None]
-    ) -> str | None:
-        targets = command.architectures
-        if self.architecture or len(targets) < 2:
-            return (
-                parse_architecture(self.architecture)
-                if self.architecture
-                else next(iter(targets), None)
-            )
-        gpu = default_architecture()
-        for target in targets:
-            if gpu and capability(target) == capability(gpu):
-                return target
-        raise InputError(f"The build has the targets {', '.join(targets)}. Choose one with --arch.")
+
+def _target(command: Command, default_architecture: Callable[[], str | None]) -> str | None:
+    targets = command.architectures
+    if len(targets) < 2:
+        return next(iter(targets), None)
+    gpu = default_architecture()
+    for target in targets:
+        if gpu and capability(target) == capability(gpu):
+            return target
+    raise InputError(f"The build has the targets {', '.join(targets)}. Choose one with --arch.")
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import hashlib
 import os
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -108,11 +108,17 @@ def writing(path: Path) -> Iterator[None]:
         ) from None
 
 
-def write_chunks(path: Path, chunks: Iterable[bytes]) -> None:
+@contextmanager
+def _whole_file(path: Path) -> Iterator[IO[bytes]]:
     with replacing(path) as partial, partial.open("xb") as stream:
-        stream.writelines(chunks)
+        yield stream
         stream.flush()
         os.fsync(stream.fileno())
+
+
+def write_chunks(path: Path, chunks: Iterable[bytes]) -> None:
+    with _whole_file(path) as stream:
+        stream.writelines(chunks)
 
 
 def write_bytes(path: Path, data: bytes) -> None:
@@ -125,7 +131,7 @@ def output(path: Path) -> Iterator[IO[bytes]]:
     with writing(path):
         is_descriptor = path.is_symlink() and path.absolute().parts[1] in ("dev", "proc")
         is_stream = is_descriptor or path.is_char_device() or path.is_fifo()
-        with nullcontext(path) if is_stream else replacing(path) as to, to.open("wb") as stream:
+        with path.open("wb") if is_stream else _whole_file(path) as stream:
             yield stream
 
 

@@ -21,10 +21,10 @@ from catalog.schema.run import Result
 from catalog.schema.space import SearchSpace
 from catalog.schema.versions import parse_version
 from catalog.tuner.detection import gpu_architecture
-from catalog.tuner.domain import Parameters, parameter_dimensions
+from catalog.tuner.domain import Parameters, Values, parameter_dimensions
 from catalog.tuner.evaluation import STATIC_OBJECTIVES, Meter
 from catalog.tuner.job import Job
-from catalog.tuner.kernel_builder import KernelBuilder, Values
+from catalog.tuner.kernel_builder import KernelBuilder
 from catalog.tuner.ray_cluster import Cluster, ClusterMeter
 
 if TYPE_CHECKING:

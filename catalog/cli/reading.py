@@ -72,7 +72,8 @@ def show_command(
         provider = PROVIDERS[common.COMPILER.convert(compiler, None, None)](
             version or "auto", variant, tag
         )
-        provider.retrieve(refresh=refresh)
+        if refresh:
+            provider.retrieve(refresh=True)
         space = provider.load()
     print_space(space, everything, as_json)
 

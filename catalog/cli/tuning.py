@@ -23,11 +23,10 @@ from catalog.schema.descriptions import spell
 from catalog.schema.launch import read_launch
 from catalog.schema.recipe import Recipe, Scalar, read_recipe
 from catalog.schema.run import RECIPE, Result
-from catalog.tuner.domain import label
-from catalog.tuner.evaluation import figure
+from catalog.schema.versions import FRONTENDS
 from catalog.tuner.job import STRATEGIES, Job, Plan, front_recipe_name
 from catalog.tuner.reports import page, tables
-from catalog.tuner.reports.run_folder import read_run, verdict
+from catalog.tuner.reports.run_folder import count_distinct, front_rows, read_run, verdict
 
 _POSITIVE = click.FloatRange(0, min_open=True)
 _FORMATS = {
@@ -97,7 +96,7 @@ def _evaluation_options(command: Callable[..., None]) -> Callable[..., None]:
         ),
         click.option(
             "--frontend",
-            type=click.Choice(["nvcc", "nvrtc"], case_sensitive=False),
+            type=click.Choice(FRONTENDS, case_sensitive=False),
             help="[default: nvcc]",
         ),
         click.option(
@@ -325,22 +324,14 @@ def _print_result(result: Result, output: Path) -> None:
     for name, share in result.contributions.items():
         common.print_text(f"  {name}" + (f"  gives {share:.3f}x" if result.measured else ""))
     if result.front:
-        rows = [
-            (
-                front_recipe_name(i),
-                *(figure(*item) for item in p.values.items()),
-                label((p.recipe.controls | p.recipe.parameters).items()),
-            )
-            for i, p in enumerate(result.front)
-        ]
-        common.print_table(["Pareto front", *result.objectives, "Controls"], rows)
+        common.print_table(["Pareto front", *result.objectives, "Controls"], front_rows(result))
     failures = Counter(trial.status for trial in result.trials if trial.status != "ok")
     failed = (
         f" ({', '.join(f'{count} {status}' for status, count in failures.items())})"
         if failures
         else ""
     )
-    distinct = len({trial.fingerprint for trial in result.trials if trial.fingerprint})
+    distinct = count_distinct(result.trials)
     click.echo(
         f"Tried {len(result.trials)} candidates{failed}, {distinct} of them distinct, "
         f"in {result.seconds:.1f} s."

@@ -11,6 +11,7 @@ from catalog.compilers.compiler import Compiler
 from catalog.compilers.program import Program, open_program
 from catalog.errors import InputError, NotFoundError, RecipeError, warn
 from catalog.schema.recipe import Recipe, Tool, read_recipe
+from catalog.schema.versions import FRONTENDS
 
 # The user's arguments that a recipe may repeat by itself: none names a file or a program.
 _REPEATABLE = re.compile(
@@ -174,11 +175,9 @@ def recipe_flags(recipe: Recipe, compiler: str | None) -> list[str]:
             f"{compiler} takes no macros, and this recipe sets some. Ask for nvcc's flags."
         )
     return flags.command_flags(recipe.controls, compiler) + (
-        macros if compiler in ("nvcc", "nvrtc") else []
+        macros if compiler in FRONTENDS else []
     )
 
 
 def _cuda_frontend(recipe: Recipe) -> Tool | None:
-    return (
-        recipe.frontend if recipe.frontend and recipe.frontend.name in ("nvcc", "nvrtc") else None
-    )
+    return recipe.frontend if recipe.frontend and recipe.frontend.name in FRONTENDS else None

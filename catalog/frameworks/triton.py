@@ -30,6 +30,7 @@ from catalog.schema.run import Result
 from catalog.tuner.evaluation import STATIC_OBJECTIVES
 from catalog.tuner.gpu.arrays import Inputs, to_inputs
 from catalog.tuner.gpu.launch import Launch
+from catalog.tuner.gpu.meter import GPU_OBJECTIVES
 
 __all__ = ["apply", "tune"]
 
@@ -83,7 +84,7 @@ def tune_launch(
     options: Options,
     kernel: Any = None,
 ) -> Result:
-    is_static = set(options.goals(("time", "energy"))) <= set(STATIC_OBJECTIVES)
+    is_static = set(options.goals(GPU_OBJECTIVES)) <= set(STATIC_OBJECTIVES)
     launched = _capture(matches, call, with_data=not is_static)
     compiled, metadata = launched.compiled, launched.compiled.metadata
     unit, ptxas = _unit(compiled)

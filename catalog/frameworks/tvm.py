@@ -9,7 +9,6 @@ import tvm
 import tvm_ffi
 from tvm.support import nvcc as tvm_nvcc
 
-from catalog.api import with_standard
 from catalog.compilers import discovery, ptx
 from catalog.compilers.build import Unit
 from catalog.compilers.compiler import Compiler, build_in
@@ -78,7 +77,8 @@ def tune(
     if grid is None or block is None:
         job = static_job(lambda _: found[0], block if isinstance(block, int) else None, settings)
     else:
-        inputs = with_standard(to_inputs(args), args, rtol, atol, None)
+        inputs = to_inputs(args)
+        inputs.rtol, inputs.atol = rtol, atol
         job = kernel_job(lambda _: found[0], Launch(grid, block, shared_memory, inputs), settings)
     with job as ready:
         return settings.run(ready)

@@ -5,6 +5,7 @@ import re
 from catalog.errors import InputError
 
 COMPILERS = ("ptxas", "nvcc", "nvrtc", "tileiras")
+FRONTENDS = ("nvcc", "nvrtc")
 END = r"$(?!\n)"  # for patterns that JSON Schema shares; alone, Python's $ allows a last line break
 ARCHITECTURE = r"^sm_[0-9]{2,3}[af]?" + END
 

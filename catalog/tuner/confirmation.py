@@ -26,6 +26,10 @@ class Estimate:
     baseline: float
     value: float
 
+    @property
+    def failed(self) -> bool:
+        return math.isnan(self.value)
+
     def describe(self, objective: str) -> str:
         change = (
             f"{objective}: {figure(objective, self.baseline)} -> {figure(objective, self.value)}"

@@ -14,6 +14,7 @@ from catalog.schema.space import Control, SearchSpace, Value
 
 Move = tuple[str, Scalar]
 Parameters = Mapping[str, Sequence[Scalar]]
+Values = Mapping[str, Scalar]  # one for each parameter
 
 PARAMETER, PTXAS, ACF = "parameter:", "ptxas", "acf"
 

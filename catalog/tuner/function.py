@@ -20,6 +20,7 @@ from catalog.errors import CatalogError, CompilerError
 from catalog.schema import run
 from catalog.schema.recipe import Origin, Recipe, Scalar, Tool
 from catalog.schema.space import SearchSpace, Value
+from catalog.schema.versions import FRONTENDS
 from catalog.tuner import domain as domains
 from catalog.tuner.detection import gpu_architecture
 from catalog.tuner.domain import Dimension, Domain, Parameters
@@ -166,7 +167,7 @@ class FunctionBuilder(Builder):
 
     def recipe(self, candidate: run.Candidate) -> Recipe:
         tool = Tool(self.space.compiler, self.space.compiler_build)
-        is_frontend = tool.name in ("nvcc", "nvrtc")
+        is_frontend = tool.name in FRONTENDS
         return Recipe(
             controls=domains.controls_of(candidate),
             parameters=domains.parameters_of(candidate, self.parameters),

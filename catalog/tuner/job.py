@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from importlib import metadata
 from pathlib import Path
 
@@ -72,14 +72,14 @@ class Job:
     def check(self, recipe: Recipe) -> Estimate:
         """Measure a recipe against the baseline again. Raises unless it is right, and pays."""
         with self._search(None) as search:
-            (trial,) = search.examine([candidate_of(recipe, self.builder.recipe({}))])
+            (trial,) = search.examine([candidate_of(recipe, self._baseline_recipe)])
             if trial.status != "ok":
                 raise TuningError(
                     f"The recipe has stopped being right ({trial.status}): "
                     f"{trial.detail}\nTune again."
                 )
             estimate = confirmation.confirm(search, trial)
-            if math.isnan(estimate.value):
+            if estimate.failed:
                 raise TuningError(
                     "The recipe has stopped being right: it passed once, then failed. Tune again."
                 )
@@ -106,6 +106,10 @@ class Job:
             {label(c.items()): self.builder.commands(c) for c in singles if domain.can_work(c)},
         )
 
+    @cached_property
+    def _baseline_recipe(self) -> Recipe:
+        return self.builder.recipe({})  # for some builders, a compile
+
     @contextmanager
     def _search(self, output: Path | None) -> Iterator[Search]:
         with closing(self.meter):
@@ -127,7 +131,7 @@ class Job:
                 ) from None
 
     def _header(self) -> Header:
-        recipe = self.builder.recipe({})
+        recipe = self._baseline_recipe
         shown: dict[str, object] = {
             "kernel": recipe.kernel,
             "source": recipe.source and recipe.source.name,
@@ -182,7 +186,7 @@ class Job:
 
     def _point(self, search: Search, trial: Trial) -> Point | None:
         estimate = confirmation.confirm(search, trial) if trial.candidate else None
-        if estimate and math.isnan(estimate.value):
+        if estimate and estimate.failed:
             return None
         values = {name: trial.values[name] for name in self.objectives}
         return Point(values, self._recipe(search, trial, estimate)[0])
@@ -205,7 +209,7 @@ class Job:
             interval=estimate.interval if estimate else (1.0, 1.0),
             check=self.meter.check,
             maximize=self.maximize,
-            baseline_parameters=self.builder.recipe({}).parameters,
+            baseline_parameters=self._baseline_recipe.parameters,
         )
         recipe = self.builder.recipe(trial.candidate)
         return msgspec.structs.replace(

@@ -14,15 +14,13 @@ from catalog.compilers.compiler import Compiler
 from catalog.compilers.program import Program
 from catalog.errors import CompilerError, NotFoundError
 from catalog.schema.descriptions import split_key
-from catalog.schema.recipe import Origin, Recipe, Scalar
+from catalog.schema.recipe import Origin, Recipe
 from catalog.schema.run import Candidate
 from catalog.schema.space import SearchSpace, Value
 from catalog.tuner import domain as domains
-from catalog.tuner.domain import ACF, PTXAS, Dimension, Domain, Parameters
+from catalog.tuner.domain import ACF, PTXAS, Dimension, Domain, Parameters, Values
 from catalog.tuner.evaluation import Builder, Built, CandidateError, usual_timeout
 from catalog.tuner.pruning import OVERRIDE, Fit
-
-Values = Mapping[str, Scalar]
 
 
 @dataclass
@@ -94,7 +92,7 @@ class KernelBuilder(Builder):
 
     @cached_property
     def _fit(self) -> Fit:
-        choices = product(*self.parameters.values()) if self.parameters else [()]
+        choices = product(*self.parameters.values())
         blocks = (self.block(dict(zip(self.parameters, choice, strict=True))) for choice in choices)
         sizes = list(dict.fromkeys(filter(None, blocks)))
         return Fit(
@@ -135,11 +133,9 @@ class KernelBuilder(Builder):
             raise CandidateError(
                 "unlaunchable", f"It allows blocks of {result.max_block} threads, not {needed}."
             )
-        # A parameter can change the launch without changing the code.
-        salt = repr(sorted(recipe.parameters.items())) if recipe.parameters else ""
-        fingerprint = (
-            files.sha256((result.fingerprint + salt).encode()) if salt else result.fingerprint
-        )
+        fingerprint = result.fingerprint
+        if recipe.parameters:  # one can change the launch without changing the code
+            fingerprint = files.sha256(f"{fingerprint}{sorted(recipe.parameters.items())}".encode())
         return Built(fingerprint, result.figures, self.finish(result, recipe))
 
     def _candidate(self, candidate: Candidate) -> Build:

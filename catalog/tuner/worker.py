@@ -66,20 +66,17 @@ class Worker:
 
     def _exchange(self, request: bytes, timeout: float | None) -> Any:
         try:
-            self._pipe.send_bytes(request)
-            if not self._pipe.poll(processes.waitable(timeout)):
-                raise CandidateError(
-                    "timeout", f"It was still running after {timeout:.3g} s, and was ended."
-                )
-            value, error = self._pipe.recv()
+            with self.closed_on_failure():
+                self._pipe.send_bytes(request)
+                if not self._pipe.poll(processes.waitable(timeout)):
+                    raise CandidateError(
+                        "timeout", f"It was still running after {timeout:.3g} s, and was ended."
+                    )
+                value, error = self._pipe.recv()
         except (EOFError, OSError):
-            self.close()
             raise CandidateError(
                 "crash", f"Its process ended with status {self._process.exitcode}."
             ) from None
-        except BaseException:
-            self.close()
-            raise
         if isinstance(error, CandidateError) and error.status == "crash":
             self.close()  # a faulted GPU context never recovers
         if error:

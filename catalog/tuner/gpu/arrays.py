@@ -37,8 +37,12 @@ class Inputs:
     atol: float | None = None
 
     @property
+    def has_tolerance(self) -> bool:
+        return self.rtol is not None or self.atol is not None
+
+    @property
     def is_exact(self) -> bool:
-        return self.rtol is None and self.atol is None and not self.expected
+        return not self.has_tolerance and not self.expected
 
     def arrays_in(self, storage: int) -> dict[int, Array]:
         arrays = {i: a for i, a in enumerate(self.arguments) if isinstance(a, Array)}

@@ -53,8 +53,7 @@ def _compare(
 ) -> str | None:
     expected = expected.reshape(actual.shape)
     if actual.dtype.kind in "fc":
-        given = inputs.rtol is not None or inputs.atol is not None
-        usual = 0 if given else _USUAL_TOLERANCE.get(dtype, _SINGLE_TOLERANCE)
+        usual = 0 if inputs.has_tolerance else _USUAL_TOLERANCE.get(dtype, _SINGLE_TOLERANCE)
         wide = actual.astype(np.promote_types(actual.dtype, np.float32), copy=False)
         wrong = ~np.isclose(
             wide, expected, inputs.rtol or usual, inputs.atol or usual, equal_nan=True

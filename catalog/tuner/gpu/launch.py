@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -15,11 +15,10 @@ from catalog.compilers import names, occupancy
 from catalog.compilers.build import Build
 from catalog.compilers.ptx import Function, Parameter
 from catalog.errors import InputError
-from catalog.schema.recipe import Recipe, Scalar
-from catalog.tuner.domain import Parameters, parameters_of
+from catalog.schema.recipe import Recipe
+from catalog.tuner.domain import Parameters, Values, parameters_of
 from catalog.tuner.gpu.arrays import Array, Inputs
 
-Values = Mapping[str, Scalar]
 Shape = int | Sequence[int] | Callable[[Values], int | Sequence[int]]
 Triple = tuple[int, int, int]
 Packed = bytes | tuple[int, int]  # a value, or a storage and an offset into it

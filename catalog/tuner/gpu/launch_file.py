@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from catalog import files, limits
 from catalog.errors import InputError
 from catalog.schema.launch import Argument, LaunchFile, Size
-from catalog.tuner.domain import parameters_of
+from catalog.tuner.domain import Values, parameters_of
 from catalog.tuner.gpu.arrays import BFLOAT16, Inputs
-from catalog.tuner.gpu.launch import Launch, Values
+from catalog.tuner.gpu.launch import Launch
 
 _C_TYPES = {
     "float": "float32",

@@ -94,10 +94,9 @@ def describe_check(inputs: Inputs) -> str:
     if inputs.is_exact:
         return "every array, bit for bit against the baseline's"
     standard = "the reference" if inputs.expected else "the baseline's"
-    given = inputs.rtol is not None or inputs.atol is not None
     tolerance = (
         f"rtol={inputs.rtol or 0:g}, atol={inputs.atol or 0:g}"
-        if given
+        if inputs.has_tolerance
         else "its type's usual tolerance"
     )
     return f"every array against {standard}, within {tolerance}"

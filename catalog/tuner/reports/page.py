@@ -13,9 +13,8 @@ from catalog.schema.descriptions import spell
 from catalog.schema.run import RECIPE, Result, Trial
 from catalog.tuner.domain import PARAMETER, label
 from catalog.tuner.evaluation import UNITS, figure
-from catalog.tuner.job import front_recipe_name
 from catalog.tuner.reports.charts import scatter
-from catalog.tuner.reports.run_folder import Run, verdict
+from catalog.tuner.reports.run_folder import Run, count_distinct, front_rows, verdict
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _EXAMPLES = 3  # of each kind of failure
@@ -66,7 +65,7 @@ def _answer(run: Run, result: Result) -> str:
         low, high = result.interval
         before, after = (figure(goal, values[goal]) for values in (result.baseline, result.best))
         evidence = f"From {before} to {after}. The 95% interval is {low:.3f} to {high:.3f}."
-    distinct = len({trial.fingerprint for trial in run.trials if trial.fingerprint})
+    distinct = count_distinct(run.trials)
     parts = [
         f'<h1 class="{"gain" if result.improved else ""}">{headline}</h1>',
         f"<p>{escape(evidence)}</p>",
@@ -139,17 +138,8 @@ def _front(run: Run, result: Result, good: list[Trial]) -> str:
     chart = scatter(
         [(t.values[x], t.values[y]) for t in good], _axis(x), _axis(y), line=line, marks=marks
     )
-    rows = [
-        [
-            front_recipe_name(index),
-            *(figure(*item) for item in point.values.items()),
-            label((point.recipe.controls | point.recipe.parameters).items()),
-        ]
-        for index, point in enumerate(result.front)
-    ]
-    return _section(
-        "Pareto front", _columns([chart, _table(["Recipe", *result.objectives, "Controls"], rows)])
-    )
+    table = _table(["Recipe", *result.objectives, "Controls"], front_rows(result))
+    return _section("Pareto front", _columns([chart, table]))
 
 
 def _effects(run: Run, good: list[Trial]) -> str:

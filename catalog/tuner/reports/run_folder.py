@@ -1,6 +1,6 @@
 """A run folder, read back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +9,9 @@ from catalog.errors import MissingFileError
 from catalog.schema import documents
 from catalog.schema.descriptions import spell
 from catalog.schema.run import JOURNAL, RESULT, RESULT_FORMAT, Header, Result, Trial
+from catalog.tuner.domain import label
 from catalog.tuner.evaluation import figure
+from catalog.tuner.job import front_recipe_name
 from catalog.tuner.journal import read_journal
 
 
@@ -47,6 +49,22 @@ def verdict(result: Result) -> str:
     word = "faster" if goal == "time" else "better"
     interval = f"95% interval {low:.3f} to {high:.3f}"
     return f"{result.speedup:.3f}x {word} ({interval}); {goal}: {before} -> {after}."
+
+
+def front_rows(result: Result) -> list[list[str]]:
+    """For each point of the Pareto front: its recipe's file, its values and what it chose."""
+    return [
+        [
+            front_recipe_name(index),
+            *(figure(*item) for item in point.values.items()),
+            label((point.recipe.controls | point.recipe.parameters).items()),
+        ]
+        for index, point in enumerate(result.front)
+    ]
+
+
+def count_distinct(trials: Iterable[Trial]) -> int:
+    return len({trial.fingerprint for trial in trials if trial.fingerprint})
 
 
 def differences(old: Run, new: Run) -> dict[str, tuple[str | None, str | None]]:
