@@ -48,7 +48,7 @@ def inputs(features=64):
 if __name__ == "__main__":
     q, k, v = inputs()
     if not Path("attention.json").exists():
-        # Another installed ptxas often gives more than any control does.
+        # Also try every other installed ptxas.
         options = {"variant": "att", "ptxas_versions": ["all"]}
         result = tuner.tune(attention_kernel, lambda: attention(q, k, v), **options)
         print(f"{result.speedup:.3f}x with {result.recipe.controls}")

@@ -106,16 +106,10 @@ def test_a_stored_recipe_still_gives_its_fingerprint_and_its_journal_still_resum
     assert cli_json("apply", "run/recipe.json", source, "-o", "k.cubin")["matches"]
     before, recipe = read_run(Path("run")).trials, read_recipe(Path("run/recipe.json"))
     monkeypatch.setenv("CIQ_SEARCH_SPACES_DIR", str(FIXTURES / "catalog"))
-    cli(
-        "tune",
-        source,
-        "--arch=sm_90",
-        "--block=256",
-        "--objective=spills",
-        "--budget=12",
-        "-o",
-        "run",
-    )
+    resume = ["tune", source, "--arch=sm_90", "--block=256", "--objective=spills", "-o", "run"]
+    cli(*resume, "--budget", len(before))
+    assert read_recipe(Path("run/recipe.json")) == recipe
+    cli(*resume, "--budget=12")
     after = read_run(Path("run")).trials
     assert after[: len(before)] == before and len(after) > len(before)
     assert (

@@ -47,7 +47,8 @@ def test_a_break_at_every_request_ends_in_one_whole_release(github, folder, take
         if lasting:
             with pytest.raises(CatalogError):
                 publish(folder, REPO)
-            torn += watch(github, lambda _, carry_out: carry_out(), folder)
+            assert not torn
+            torn = watch(github, lambda _, carry_out: carry_out(), folder)
         publish(folder, REPO)
         assert not torn
         assert [(release.draft, release.files) for release in github.releases] == [
