@@ -16,8 +16,7 @@ from catalog.release import checksums, folder
 from catalog.schema import tags
 from catalog.schema.manifest import CHECKSUMS, MANIFEST, SIGNATURE, parse_manifest
 
-# Verified files wait here by hash, so that a run that was cut off is not lost.
-_INCOMING = ".incoming"
+_TRIES = 10  # each try that fails means that another mirror has finished a release
 
 
 class Mirrored(msgspec.Struct, frozen=True):
@@ -62,26 +61,33 @@ def mirror_release(source: Source, request: str, root: Path) -> Mirrored:
     tag = resolution.latest_tag(source) if tag == "latest" else tag
     documents, wanted = _inventory(source, tag, pin)
     digest, target = files.sha256(documents[MANIFEST]), root / tag
-    if _intact(target / MANIFEST):
-        folder.holds(root, tag, digest)  # refuses other bytes
-    is_repair = target.exists()
-    missing = [
-        w for w in wanted if not (is_repair and files.has_content(target / w.name, w.sha256))
-    ]
-    downloaded = _gather(source, tag, root, missing)
-    try:
-        if is_repair:
-            _fill(target, root, missing, documents)
-            folder.update_index(root)
-        else:
-            with folder.adding_release(root, tag, digest) as staging:
-                _fill(staging, root, missing, documents)
-    except MissingFileError:
-        # Another mirror of the same release may have finished first, and tidied up.
-        if not folder.holds(root, tag, digest):
-            raise
+    downloaded = 0
+    for tries_left in reversed(range(_TRIES)):
+        is_repair = target.exists()
+        if _intact(target / MANIFEST):
+            folder.holds(root, tag, digest)  # refuses other bytes
+        missing = [
+            w for w in wanted if not (is_repair and files.has_content(target / w.name, w.sha256))
+        ]
+        downloaded += _gather(source, tag, root, missing)
+        try:
+            if is_repair:
+                _fill(target, root, missing, documents)
+                folder.update_index(root)
+            else:
+                with folder.adding_release(root, tag, digest) as staging:
+                    _fill(staging, root, missing, documents)
+            break
+        except MissingFileError:  # another mirror wanted the same file, and has tidied it away
+            if not tries_left:
+                raise
     _tidy(root, wanted)
     return Mirrored(tag, target, digest, downloaded, len(wanted) + len(documents))
+
+
+def _incoming(root: Path, file: _Wanted) -> Path:
+    """Where a verified file waits, so that a run that was cut off is not lost."""
+    return root / f".incoming-{file.sha256}"
 
 
 def _inventory(source: Source, tag: str, pin: str | None) -> tuple[dict[str, bytes], list[_Wanted]]:
@@ -114,12 +120,12 @@ def _optional(source: Source, tag: str, name: str) -> bytes | None:
 
 
 def _gather(source: Source, tag: str, root: Path, wanted: list[_Wanted]) -> int:
-    """Bring each file into the incoming folder, and count those that had to be downloaded."""
+    """Bring each file in, and count those that had to be downloaded."""
     problems: list[str] = []
     elsewhere = _assets_by_hash(root) if wanted else {}
 
     def gather(file: _Wanted) -> bool:
-        path, twin = root / _INCOMING / file.sha256, elsewhere.get(file.sha256)
+        path, twin = _incoming(root, file), elsewhere.get(file.sha256)
         if files.has_content(path, file.sha256, file.size):
             return False
         if twin and files.has_content(twin, file.sha256, file.size):
@@ -148,7 +154,7 @@ def _gather(source: Source, tag: str, root: Path, wanted: list[_Wanted]) -> int:
 def _fill(target: Path, root: Path, wanted: list[_Wanted], documents: dict[str, bytes]) -> None:
     for file in wanted:
         with files.replacing(target / file.name) as staged:
-            _link_or_copy(root / _INCOMING / file.sha256, staged)
+            _link_or_copy(_incoming(root, file), staged)
     for name, content in documents.items():
         # A signature that is here already may be the site's own.
         keep = name == SIGNATURE and (target / name).exists()
@@ -182,9 +188,9 @@ def _assets_by_hash(root: Path) -> dict[str, Path]:
 
 def _tidy(root: Path, done: list[_Wanted]) -> None:
     for file in done:
-        files.remove(root / _INCOMING / file.sha256)
+        files.remove(_incoming(root, file))
     pattern = f"{files.PARTIAL_PREFIX}*"
-    for path in filter(files.is_abandoned, [*root.glob(pattern), *root.glob(f"*/{pattern}")]):
-        files.remove(path)
-    with suppress(OSError):
-        (root / _INCOMING).rmdir()
+    # Only in releases: another mirror's staging folder may be gone before it is listed.
+    for place in (root, *(root / tag for tag in folder.tags_in(root))):
+        for path in filter(files.is_abandoned, place.glob(pattern)):
+            files.remove(path)

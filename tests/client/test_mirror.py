@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -124,6 +125,26 @@ def test_mirrors_that_race_agree(origin, tmp_path):
     assert [contents(r.folder) for r in open_catalog(tmp_path / "copy")] == [
         contents(origin / t) for t in (TAG, NEXT_TAG)
     ]
+
+
+@pytest.mark.parametrize("is_repair", [False, True])
+def test_a_file_that_another_mirror_tidies_away_is_fetched_again(
+    origin, tmp_path, monkeypatch, is_repair
+):
+    source, copy, link = named_source(str(origin)), tmp_path / "copy", os.link
+    if is_repair:
+        mirror_release(source, TAG, copy)
+        (copy / TAG / "ptxas13.3_search_space.bin").write_bytes(b"rot")
+
+    def too_late(waiting, target):
+        monkeypatch.setattr(os, "link", link)
+        waiting.unlink()
+        link(waiting, target)
+
+    monkeypatch.setattr(os, "link", too_late)
+    mirror_release(source, TAG, copy)
+    assert contents(copy / TAG) == contents(origin / TAG)
+    assert sorted(path.name for path in copy.iterdir()) == ["index.json", TAG]
 
 
 def test_a_tag_is_never_replaced_with_other_bytes(origin, tmp_path):
