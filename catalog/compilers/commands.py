@@ -2,8 +2,9 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -16,6 +17,7 @@ from catalog.schema import documents
 _OUTPUTS = {"-o", "--output-file", "-MF", "--dependency-output", "-MT", "--dependency-target-name"}
 _LANGUAGE = {"-x", "--x"}
 _PHASES = {"-c", "--compile", "-cubin", "--cubin", "-fatbin", "--fatbin", "-ptx", "--ptx", "-MP"}
+_FOR_ANOTHER_TOOL = re.compile(r"-X[a-z]+|--[a-z]+-options")  # the next word is not nvcc's
 _RELOCATABLE = {"-dc": "-rdc=true", "--device-c": "-rdc=true"}
 _DEPENDENCIES = {
     "-MD": "-M",
@@ -43,11 +45,7 @@ class Command:
 
     @property
     def options_and_inputs(self) -> list[str]:
-        return [
-            _RELOCATABLE.get(word, word)
-            for word in self._without(_OUTPUTS | _LANGUAGE)
-            if word not in {*_PHASES, *_DEPENDENCIES}
-        ]
+        return self._without(_OUTPUTS | _LANGUAGE, {*_PHASES, *_DEPENDENCIES})
 
     @property
     def architectures(self) -> list[str]:
@@ -59,19 +57,18 @@ class Command:
         target = self._value("-MT", "--dependency-target-name") or self._value(
             "-o", "--output-file"
         )
-        phases = {*_PHASES, *_DEPENDENCIES} - {"-MP"}
-        rest = [
-            _RELOCATABLE.get(word, word) for word in self._without(_OUTPUTS) if word not in phases
-        ]
+        rest = self._without(_OUTPUTS, {*_PHASES, *_DEPENDENCIES} - {"-MP"})
         return [self.words[0], mode, *rest, *(["-MT", target] if target else [])]
 
-    def _without(self, options: set[str]) -> list[str]:
+    def _without(self, options: set[str], switches: Collection[str] = ()) -> list[str]:
         kept, words = [], iter(self.words[1:])
         for word in words:
             if word in options:
                 next(words, None)
-            elif word.partition("=")[0] not in options:
-                kept.append(word)
+            elif _FOR_ANOTHER_TOOL.fullmatch(word):
+                kept += [word, *islice(words, 1)]
+            elif word not in switches and word.partition("=")[0] not in options:
+                kept.append(_RELOCATABLE.get(word, word))
         return kept
 
     def _value(self, *options: str) -> str | None:

@@ -144,3 +144,9 @@ def test_register_steps_are_those_that_ptxas_derives_from_launch_bounds(block):
         assert result.figures["registers"] == budget or result.figures["spills"] == 0
         assert result.figures["registers"] <= budget
         assert occupancy.largest_block(budget) >= block
+
+
+def test_what_is_passed_on_to_another_tool_is_not_taken_for_nvccs_own():
+    passed_on = ["-Xcompiler", "-MD", "--ptxas-options", "-c", "-Xlinker", "-x", "-DA=1"]
+    program = open_program(RIDGE, "sm_90", arguments=[*passed_on, "-dc", "-o", "k.o"])
+    assert program.arguments == (*passed_on, "-rdc=true")
