@@ -53,6 +53,10 @@ class CompilerError(CatalogError):
     """A compiler could not be installed or run, or refused its input."""
 
 
+class CompilerTimeoutError(CompilerError):
+    """A compiler was stopped at its time limit."""
+
+
 class RecipeError(CatalogError):
     """A recipe does not fit the build that it was given."""
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from catalog.errors import CompilerError
+from catalog.errors import CompilerError, CompilerTimeoutError
 from catalog.processes import Finished
 
 # nvcc outlives a crashed step, and reports it in words.
@@ -42,7 +42,8 @@ class Output:
 
     def checked(self) -> bytes:
         if not self.finished.ok:
-            raise CompilerError(f"{self.tool} {self.finished.failure}")
+            kind = CompilerTimeoutError if self.finished.status is None else CompilerError
+            raise kind(f"{self.tool} {self.finished.failure}")
         if not self.data:
             raise CompilerError(f"{self.tool} wrote no output. Check the compiler arguments.")
         return self.data

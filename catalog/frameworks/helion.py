@@ -6,6 +6,7 @@ from catalog.errors import InputError
 from catalog.frameworks import triton
 from catalog.frameworks.common import RecipeSource, load_recipes
 from catalog.jobs import Options
+from catalog.schema.recipe import HELION_PREFIX
 from catalog.schema.run import Result
 
 __all__ = ["apply", "tune"]
@@ -36,4 +37,4 @@ def _generated_name(kernel: Any) -> str:
         raise InputError(
             f"{kernel!r} is not a Helion kernel. Give the function under @helion.kernel."
         )
-    return f"_helion_{kernel.name}"
+    return f"{HELION_PREFIX}{kernel.name}"

@@ -17,6 +17,7 @@ Digest = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}" + END)]
 Threads = Annotated[int, msgspec.Meta(ge=1, le=1024)]
 
 RECIPE_FORMAT = 1
+HELION_PREFIX = "_helion_"  # of the Triton kernels that it generates
 
 
 class Tool(msgspec.Struct, frozen=True):

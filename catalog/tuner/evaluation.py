@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from catalog import limits
-from catalog.errors import TuningError
+from catalog import files, limits
+from catalog.errors import CatalogError, CompilerTimeoutError, TuningError
 from catalog.schema.recipe import Recipe
 from catalog.schema.run import Candidate, Status
 from catalog.tuner.domain import Domain
@@ -26,6 +26,11 @@ class CandidateError(TuningError):
 
     def __str__(self) -> str:
         return self.detail
+
+    @classmethod
+    def from_build(cls, error: CatalogError) -> "CandidateError":
+        timed_out = isinstance(error, CompilerTimeoutError)
+        return cls("timeout" if timed_out else "compile-error", str(error))
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,12 @@ class Meter:
 
     def close(self) -> None:
         """End every process that it started."""
+
+
+def trial_fingerprint(recipe: Recipe) -> str:
+    """The code's and the parameters', since one can change the launch without changing the code."""
+    code, parameters = str(recipe.fingerprint), sorted(recipe.parameters.items())
+    return files.sha256(f"{code}{parameters}".encode()) if parameters else code
 
 
 def turns(count: int, rounds: int) -> list[int]:

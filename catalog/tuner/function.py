@@ -184,10 +184,10 @@ class _Caller:
     def call(self, candidate: Candidate) -> tuple[float, set[str]]:
         try:
             value = self.objective(candidate)
+        except CompilerError as error:
+            raise CandidateError.from_build(error) from None
         except CatalogError as error:
-            raise CandidateError(
-                "compile-error" if isinstance(error, CompilerError) else "error", str(error)
-            ) from None
+            raise CandidateError("error", str(error)) from None
         return finite(value, "The objective", "Return its cost."), candidate._uses
 
 

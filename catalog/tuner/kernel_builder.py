@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
-from catalog import files, limits
+from catalog import limits
 from catalog.compilers import flags, ptxas
 from catalog.compilers.build import Assembler, Build, Choice, build
 from catalog.compilers.compiler import Compiler
@@ -19,7 +19,13 @@ from catalog.schema.run import Candidate
 from catalog.schema.space import SearchSpace, Value
 from catalog.tuner import domain as domains
 from catalog.tuner.domain import ACF, PTXAS, Dimension, Domain, Parameters, Values
-from catalog.tuner.evaluation import Builder, Built, CandidateError, usual_timeout
+from catalog.tuner.evaluation import (
+    Builder,
+    Built,
+    CandidateError,
+    trial_fingerprint,
+    usual_timeout,
+)
 from catalog.tuner.pruning import OVERRIDE, Fit
 
 
@@ -133,10 +139,7 @@ class KernelBuilder(Builder):
             raise CandidateError(
                 "unlaunchable", f"It allows blocks of {result.max_block} threads, not {needed}."
             )
-        fingerprint = result.fingerprint
-        if recipe.parameters:  # one can change the launch without changing the code
-            fingerprint = files.sha256(f"{fingerprint}{sorted(recipe.parameters.items())}".encode())
-        return Built(fingerprint, result.figures, self.finish(result, recipe))
+        return Built(trial_fingerprint(recipe), result.figures, self.finish(result, recipe))
 
     def _candidate(self, candidate: Candidate) -> Build:
         if not candidate:
@@ -151,9 +154,7 @@ class KernelBuilder(Builder):
         try:
             return self._compile(candidate, usual_timeout(self.timeout, self.baseline.seconds))
         except (CompilerError, NotFoundError) as error:
-            raise CandidateError(
-                "timeout" if "time limit" in str(error) else "compile-error", str(error)
-            ) from None
+            raise CandidateError.from_build(error) from None
 
     def _compile(self, candidate: Candidate, timeout: float) -> Build:
         controls, values = (

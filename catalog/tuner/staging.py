@@ -57,7 +57,7 @@ class Executables:
                         command, path.parent / "recipe.json", recipe, self._cwd
                     )
                 except CatalogError as error:
-                    raise CandidateError("compile-error", str(error)) from None
+                    raise CandidateError.from_build(error) from None
         return path
 
 

@@ -149,6 +149,19 @@ echo size $(wc -c < "$1")""",
     assert "sum .*" in result["check"]
 
 
+def test_a_compiler_that_hangs_is_told_from_one_that_refuses(ridge_ptx, compiler):
+    ptxas = script(
+        "ptxas",
+        'case "$*" in *opt-level*) exec sleep 600;; '
+        "*register-usage-level*) echo past its time limit >&2; exit 1;; esac\n"
+        f'exec {compiler("ptxas").path} "$@"',
+    )
+    search = ["--variant", "att", "--flags-only", "--timeout", 2, "--budget", 5]
+    cli("tune", ridge_ptx, *SM_90, "--compiler", ptxas, *search, "-o", "run")
+    alone = {next(iter(t.candidate)): t.status for t in trials() if len(t.candidate) == 1}
+    assert (alone["opt-level"], alone["register-usage-level"]) == ("timeout", "compile-error")
+
+
 def test_a_whole_program_is_built_for_each_candidate_with_arguments_from_the_database(compiler):
     Path("include").mkdir()
     Path("include/ridge.h").write_text(RIDGE.read_text())

@@ -7,9 +7,9 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from catalog.schema.recipe import Recipe
+from catalog.schema.recipe import Recipe, Tool
 from catalog.tuner.evaluation import CandidateError
-from tests.support import cli, cli_json
+from tests.support import RIDGE, cli, cli_json
 from tests.support.scripted import Noisy, Switches, job
 
 NAME, LOG = "=k<script>alert(1)</script>", '@SUM(1) <img src="http://127.0.0.1:9/x">\x1b[2J, "é"'
@@ -84,3 +84,20 @@ def test_two_runs_are_compared(result):
     changed = cli_json("diff", "run", "flat")["changed"]
     assert (changed["parameter1"], changed["trials"]) == (["2", None], ["40", "5"])
     assert changed["result"][1].startswith("No gain")
+
+
+def test_the_winner_is_marked_among_candidates_with_parameters():
+    Path("k.cu").write_text(RIDGE.read_text().replace("N = 11", "N = SIZE"))
+    search = ["--parameter", "SIZE=11,6", "--objective", "code-size", "--budget", 3]
+    cli("tune", "k.cu", "--arch", "sm_90", *search, "-o", "run")
+    assert "winner" in page()[1].splitlines()
+
+
+@pytest.mark.parametrize(("kernel", "adapter"), [("add", "triton"), ("_helion_add", "helion")])
+def test_the_page_names_the_adapter_that_applies_the_recipe(kernel, adapter):
+    class Generated(Switches):
+        def recipe(self, candidate):
+            return Recipe(kernel=kernel, frontend=Tool("triton", "3.6.0"))
+
+    job(Noisy(truth), Generated()).run(budget=20, output=Path("run"))
+    assert f"catalog.frameworks.{adapter}.apply(kernel, 'run/recipe.json')" in page()[1]

@@ -10,9 +10,10 @@ from pathlib import Path
 from catalog.compilers.applying import recipe_flags
 from catalog.errors import InputError
 from catalog.schema.descriptions import spell
+from catalog.schema.recipe import HELION_PREFIX
 from catalog.schema.run import RECIPE, Result, Trial
 from catalog.tuner.domain import PARAMETER, label
-from catalog.tuner.evaluation import UNITS, figure
+from catalog.tuner.evaluation import UNITS, figure, trial_fingerprint
 from catalog.tuner.reports.charts import scatter
 from catalog.tuner.reports.run_folder import Run, count_distinct, front_rows, verdict
 
@@ -87,7 +88,8 @@ def _how_to_apply(run: Run, result: Result) -> str:
     recipe, path, lines = result.recipe, str(Path(run.folder.resolve().name, RECIPE)), []
     frontend = recipe.frontend.name if recipe.frontend else None
     if frontend in ("triton", "tvm", "cutile"):
-        call = f"catalog.frameworks.{frontend}.apply"
+        adapter = "helion" if (recipe.kernel or "").startswith(HELION_PREFIX) else frontend
+        call = f"catalog.frameworks.{adapter}.apply"
         lines.append(
             f"with {call}({path!r}):" if frontend == "tvm" else f"{call}(kernel, {path!r})"
         )
@@ -122,7 +124,7 @@ def _registers(run: Run, good: list[Trial]) -> str:
     goal = run.header.objectives[0]
     if goal == "registers" or "registers" not in good[0].values:
         return ""
-    winner = run.result.recipe.fingerprint if run.result and run.result.improved else None
+    winner = trial_fingerprint(run.result.recipe) if run.result and run.result.improved else None
     marked = [("baseline", good[0]), *[("winner", t) for t in good if t.fingerprint == winner][:1]]
     marks = [(name, (trial.values["registers"], trial.values[goal])) for name, trial in marked]
     dots = [(trial.values["registers"], trial.values[goal]) for trial in good]
