@@ -16,7 +16,7 @@ from catalog.schema.run import Result
 from catalog.schema.space import SearchSpace
 from catalog.schema.versions import FRONTENDS
 from catalog.tuner.domain import Values
-from catalog.tuner.function import OBJECTIVE, FunctionBuilder, FunctionMeter, Objective
+from catalog.tuner.function import OBJECTIVE, FunctionBuilder, FunctionMeter, Objective, identity_of
 from catalog.tuner.job import Job
 
 if TYPE_CHECKING:
@@ -40,7 +40,8 @@ def tune(
         raise InputError(f"workers is {workers}. Give 1 or more.")
     meter = FunctionMeter(objective, workers, settings.timeout)
     builder = FunctionBuilder(*spaces.load(space), settings.parameters, meter, settings.flags_only)
-    return settings.run(Job(builder, meter, (OBJECTIVE,), identity={"objective": meter.identity}))
+    identity = {"objective": identity_of(objective)}
+    return settings.run(Job(builder, meter, (OBJECTIVE,), identity=identity))
 
 
 def tune_kernel(

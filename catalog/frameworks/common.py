@@ -8,7 +8,8 @@ from catalog.compilers.build import Choice, Unit, build
 from catalog.compilers.compiler import Compiler
 from catalog.compilers.cubin import Cubin
 from catalog.compilers.injection import Miss, inject, report, report_drift
-from catalog.errors import TuningError
+from catalog.errors import InputError, TuningError
+from catalog.jobs import SearchOptions
 from catalog.schema.recipe import Recipe, Tool, read_recipes
 
 RecipeSource = Recipe | str | os.PathLike[str]
@@ -21,6 +22,14 @@ def load_recipes(source: RecipeSource) -> dict[Path, Recipe]:
         if isinstance(source, Recipe)
         else read_recipes(Path(source).expanduser())
     )
+
+
+def refuse_parameters(options: SearchOptions) -> None:
+    if options.parameters:
+        raise InputError(
+            "Parameters are macros, which reach no framework's kernel. Choose such values with "
+            "the framework's own autotuner first, and leave `parameters` out."
+        )
 
 
 def require_same_code(own_cubin: bytes, unit: Unit, ptxas: Compiler, framework: Tool) -> None:

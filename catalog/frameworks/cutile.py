@@ -16,7 +16,7 @@ from catalog.compilers.compiler import Compiler, identify
 from catalog.compilers.cubin import Cubin
 from catalog.compilers.injection import report
 from catalog.errors import InputError
-from catalog.frameworks.common import RecipeSource, load_recipes
+from catalog.frameworks.common import RecipeSource, load_recipes, refuse_parameters
 from catalog.jobs import SearchOptions
 from catalog.schema.recipe import Origin, Recipe, Scalar, Tool
 from catalog.schema.run import Candidate, Result
@@ -54,6 +54,7 @@ def tune(
     The objective runs in a worker process, and must check the kernel's output itself.
     """
     settings, tileiras = SearchOptions(**options), _tileiras()
+    refuse_parameters(settings)
     builder = _HintBuilder(
         kernel, signature, _architecture(arch), tileiras, *spaces.for_compiler(tileiras)
     )
@@ -67,7 +68,8 @@ def tune(
         1,
         settings.timeout,
     )
-    return settings.run(Job(builder, meter, (OBJECTIVE,)))
+    identity = {"objective": function.identity_of(objective)}
+    return settings.run(Job(builder, meter, (OBJECTIVE,), identity=identity))
 
 
 def apply(

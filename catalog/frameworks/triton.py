@@ -23,7 +23,13 @@ from catalog.compilers.compiler import Compiler, identify
 from catalog.compilers.injection import report
 from catalog.compilers.program import Program
 from catalog.errors import InputError
-from catalog.frameworks.common import RecipeSource, load_recipes, require_same_code, tuned_cubin
+from catalog.frameworks.common import (
+    RecipeSource,
+    load_recipes,
+    refuse_parameters,
+    require_same_code,
+    tuned_cubin,
+)
 from catalog.jobs import Options, kernel_job, static_job
 from catalog.schema.recipe import Recipe, Tool
 from catalog.schema.run import Result
@@ -84,6 +90,7 @@ def tune_launch(
     options: Options,
     kernel: Any = None,
 ) -> Result:
+    refuse_parameters(options)
     is_static = set(options.goals(GPU_OBJECTIVES)) <= set(STATIC_OBJECTIVES)
     launched = _capture(matches, call, with_data=not is_static)
     compiled, metadata = launched.compiled, launched.compiled.metadata

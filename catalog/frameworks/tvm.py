@@ -15,7 +15,13 @@ from catalog.compilers.compiler import Compiler, build_in
 from catalog.compilers.injection import entry_for, report
 from catalog.compilers.program import Program
 from catalog.errors import InputError
-from catalog.frameworks.common import RecipeSource, load_recipes, require_same_code, tuned_cubin
+from catalog.frameworks.common import (
+    RecipeSource,
+    load_recipes,
+    refuse_parameters,
+    require_same_code,
+    tuned_cubin,
+)
 from catalog.jobs import Options, kernel_job, static_job
 from catalog.schema.recipe import Tool
 from catalog.schema.run import Result
@@ -43,6 +49,7 @@ def tune(
 ) -> Result:
     """Tune a kernel that `build()` compiles: on the GPU given a launch, and else statically."""
     settings, found = Options(**options), []
+    refuse_parameters(settings)
 
     def record(code: str, own: Callable[[str], Any]) -> Any:
         unit, ptxas = _lower(code)

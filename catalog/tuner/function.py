@@ -87,6 +87,13 @@ class Candidate:
 Objective = Callable[[Candidate], float]
 
 
+def identity_of(objective: Callable[..., float]) -> str:
+    """Its own text, so that a search is not resumed after the objective was edited."""
+    with suppress(OSError, TypeError):
+        return files.sha256(inspect.getsource(objective).encode())
+    return getattr(objective, "__qualname__", type(objective).__qualname__)
+
+
 class FunctionMeter(Meter):
     objectives = (OBJECTIVE,)
     check = "none but the objective's own"
@@ -96,13 +103,6 @@ class FunctionMeter(Meter):
         self.uses: set[str] = set()  # what the objective asked of the baseline
         self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
         self._workers: list[Worker] = []
-
-    @property
-    def identity(self) -> str:
-        """The objective's own text, so that a search is not resumed after it was edited."""
-        with suppress(OSError, TypeError):
-            return files.sha256(inspect.getsource(self._objective).encode())
-        return getattr(self._objective, "__qualname__", type(self._objective).__qualname__)
 
     def start(self, baseline: Built) -> dict[str, float]:
         began = time.monotonic()

@@ -4,7 +4,7 @@ import os
 import pytest
 from cuda.tile.compilation import export_kernel
 
-from catalog import CatalogWarning
+from catalog import CatalogError, CatalogWarning
 from catalog.frameworks import cutile as tuner
 from tests.support import machine_code
 
@@ -39,6 +39,20 @@ def test_a_recipe_reaches_the_machine_code(example):
     )
     with pytest.warns(CatalogWarning, match="sm_120"):
         assert tuner.apply(kernel, "recipe.json", arch="sm_120") is kernel
+
+
+def test_a_search_is_not_resumed_with_another_objective(example):
+    subject = example("cutile_matmul").matmul, example("cutile_matmul").SIGNATURE
+    options = {"arch": "sm_100", "budget": 1, "output": "run"}
+    tuner.tune(*subject, lambda _: 1, **options)
+    with pytest.raises(CatalogError, match="have changed: objective"):
+        tuner.tune(*subject, lambda _: 2, **options)
+
+
+def test_parameters_are_refused(example):
+    subject = example("cutile_matmul").matmul, example("cutile_matmul").SIGNATURE
+    with pytest.raises(CatalogError, match="leave `parameters` out"):
+        tuner.tune(*subject, arch="sm_100", parameters={"TILE": [32, 64]})
 
 
 def test_the_example_runs_as_written(run_example):

@@ -116,3 +116,9 @@ def test_an_upgraded_triton_warns_once_and_runs_the_baseline(launched):
         call(kernel, B=64)
         call(kernel, B=64)
     assert (len(notices), launched[-1]) == (1, own)
+
+
+def test_parameters_are_refused(launched):
+    kernel = new_kernel()
+    with pytest.raises(CatalogError, match="leave `parameters` out"):
+        tuner.tune(kernel, lambda: call(kernel, B=64), parameters={"B": [32, 64]})

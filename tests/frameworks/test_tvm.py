@@ -76,5 +76,10 @@ def test_a_renamed_kernel_never_misses_silently(tuner, example):
         build()
 
 
+def test_parameters_are_refused(tuner, example):
+    with pytest.raises(CatalogError, match="leave `parameters` out"):
+        tuner.tune(example("tvm_stencil").build, parameters={"taps": [32, 64]})
+
+
 def test_the_example_runs_as_written(run_example):
     assert "registers" in run_example("tvm_stencil")
