@@ -1,7 +1,6 @@
 """Tune a cuTile kernel's hints for the smallest code, and apply them. Needs tileiras, not a GPU.
 
-With a GPU, pass a third argument to tune for time: a function that launches the kernel that it is
-given, checks the output and returns the time.
+cutile_matmul_timed.py tunes for time.
 """
 
 import cuda.tile as ct
@@ -19,7 +18,6 @@ def matmul(a, b, out):
     ct.store(out, (ct.bid(0), ct.bid(1)), total.astype(out.dtype))
 
 
-# With real tensors, KernelSignature.from_kernel_args makes this.
 MATRIX = ArrayConstraint(
     ct.float16,
     2,

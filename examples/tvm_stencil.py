@@ -1,6 +1,6 @@
 """Tune the CUDA that TVM generates, for fewer registers, and build with the recipe.
 
-TVM compiles only where there is an NVIDIA driver. Add `grid=` and `args=` to tune for time.
+TVM compiles only where there is an NVIDIA driver. tvm_stencil_timed.py tunes for time.
 """
 
 import tvm
