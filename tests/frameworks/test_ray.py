@@ -1,4 +1,4 @@
-"""A real Ray cluster of two nodes on loopback. Its GPUs are declared, and the meter scripted."""
+"""A real Ray cluster of two nodes on loopback. Each declares a GPU, whether or not it has one."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -11,7 +11,7 @@ from catalog.compilers.program import open_program
 from catalog.jobs import Options, compiling_job
 from catalog.tuner.evaluation import Meter
 from catalog.tuner.ray_cluster import Cluster, ClusterMeter
-from tests.support import RIDGE, cli_json
+from tests.support import EXAMPLES, RIDGE, cli, cli_json
 
 LOOPBACK_ONLY = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -75,6 +75,14 @@ def test_compiles_on_the_cluster_give_the_same_recipe(nodes):
     cli_json(*arguments, "--ray", nodes.address, "-o", "there")
     cli_json(*arguments, "-o", "here")
     assert Path("there/recipe.json").read_text() == Path("here/recipe.json").read_text()
+
+
+@pytest.mark.gpu
+def test_a_kernel_is_timed_and_checked_on_the_cluster(nodes):
+    launch = ["--launch", EXAMPLES / "spilling/launch.toml"]
+    result = cli_json("tune", RIDGE, *launch, "--budget", 12, "--ray", nodes.address, "-o", "run")
+    assert result["improved"]
+    assert "still pays" in cli("check", "run/recipe.json", RIDGE, *launch).stdout
 
 
 def test_unlike_gpus_and_compilers_are_refused(nodes, cluster, compiler, tmp_path):
