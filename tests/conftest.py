@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 NOBODY = "http://127.0.0.1:9"  # no default may lead a test to another host
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and the processes that tests interrupt would too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):
