@@ -17,8 +17,7 @@ from catalog.compilers.handover import Receipt, Request, read_receipt, send_requ
 from catalog.compilers.program import Program
 from catalog.errors import CatalogError, InputError, TuningError
 from catalog.schema.recipe import Recipe
-from catalog.tuner.domain import key_of
-from catalog.tuner.evaluation import Built, CandidateError
+from catalog.tuner.evaluation import Built, CandidateError, trial_fingerprint
 
 
 def cubin_file(folder: Path, build: Build, recipe: Recipe) -> Path:
@@ -42,11 +41,7 @@ class Executables:
         self._locks: defaultdict[Path, threading.Lock] = defaultdict(threading.Lock)
 
     def __call__(self, build: Build, recipe: Recipe) -> Path:
-        path = (
-            self._folder
-            / files.sha256(build.fingerprint.encode() + key_of(recipe.parameters))
-            / "program"
-        )
+        path = self._folder / trial_fingerprint(recipe) / "program"
         with self._locks[path]:
             if not path.exists():
                 path.parent.mkdir(exist_ok=True)
