@@ -9,8 +9,8 @@ from pathlib import Path
 
 from catalog import files, limits, processes
 from catalog.compilers.compiler import Compiler
-from catalog.compilers.output import Output
-from catalog.errors import CompilerError, InputError
+from catalog.compilers.output import Output, require_success
+from catalog.errors import InputError
 
 # nvcc hands its arguments to a shell in double quotes, where these keep their meaning.
 SHELL_SYNTAX = re.compile(r"[$`\n]")
@@ -47,8 +47,7 @@ def run(
 
 def plan(command: Sequence[str | Path], scratch: Path, cwd: Path | None = None) -> Plan:
     finished = processes.run([*command, "--dryrun"], cwd=cwd, env={"TMPDIR": str(scratch)})
-    if not finished.ok:
-        raise CompilerError(f"nvcc {finished.failure}")
+    require_success("nvcc", finished)
     environment, steps = {"TMPDIR": str(scratch)}, []
     for line in re.findall(r"(?m)^#\$ (.*)$", finished.stderr):
         if setting := re.fullmatch(r"(\w+)=(.*)", line):

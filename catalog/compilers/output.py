@@ -41,9 +41,13 @@ class Output:
         return {text.strip() for text in found}
 
     def checked(self) -> bytes:
-        if not self.finished.ok:
-            kind = CompilerTimeoutError if self.finished.status is None else CompilerError
-            raise kind(f"{self.tool} {self.finished.failure}")
+        require_success(self.tool, self.finished)
         if not self.data:
             raise CompilerError(f"{self.tool} wrote no output. Check the compiler arguments.")
         return self.data
+
+
+def require_success(tool: str, finished: Finished) -> None:
+    if not finished.ok:
+        kind = CompilerTimeoutError if finished.status is None else CompilerError
+        raise kind(f"{tool} {finished.failure}")

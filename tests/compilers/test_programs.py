@@ -1,14 +1,16 @@
 import io
+from functools import partial
 from pathlib import Path
 
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from catalog import CatalogError
-from catalog.compilers import names, occupancy
+from catalog import CatalogError, processes
+from catalog.compilers import names, nvcc, occupancy
 from catalog.compilers.build import Choice, build
 from catalog.compilers.program import open_program
-from tests.support import RIDGE
+from catalog.errors import CompilerTimeoutError
+from tests.support import RIDGE, script
 
 SOURCE = """
 #ifndef __CUDACC_RTC__
@@ -150,3 +152,9 @@ def test_what_is_passed_on_to_another_tool_is_not_taken_for_nvccs_own():
     passed_on = ["-Xcompiler", "-MD", "--ptxas-options", "-c", "-Xlinker", "-x", "-DA=1"]
     program = open_program(RIDGE, "sm_90", arguments=[*passed_on, "-dc", "-o", "k.o"])
     assert program.arguments == (*passed_on, "-rdc=true")
+
+
+def test_an_nvcc_that_hangs_while_listing_its_steps_has_timed_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(processes, "run", partial(processes.run, timeout=0.1))
+    with pytest.raises(CompilerTimeoutError):
+        nvcc.plan([script("nvcc", "exec sleep 600")], tmp_path)
