@@ -1,5 +1,6 @@
 """A real Ray cluster of two nodes on loopback. Each declares a GPU, whether or not it has one."""
 
+import threading
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -97,11 +98,12 @@ def test_each_gpu_has_its_own_baseline_and_a_lost_node_costs_no_candidate(nodes,
     job = compiling_job(
         open_program(RIDGE, "sm_90"), meter, Options(), cluster, block=lambda _: 256
     )
-    measure = meter.measure
+    measure, killing = meter.measure, threading.Lock()
 
     def measure_and_kill(built):
-        if log.read_text().count("w") >= 4 and nodes.worker_nodes:
-            nodes.remove_node(next(iter(nodes.worker_nodes)), allow_graceful=False)
+        with killing:  # a thread for each GPU comes here
+            if log.read_text().count("w") >= 4 and nodes.worker_nodes:
+                nodes.remove_node(next(iter(nodes.worker_nodes)), allow_graceful=False)
         return measure(built)
 
     meter.measure = measure_and_kill
