@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from catalog.errors import CatalogError, CatalogWarning
+from catalog.base.errors import CatalogError, CatalogWarning
 
 if TYPE_CHECKING:
     from catalog.api import tune, tune_kernel

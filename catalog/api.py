@@ -6,22 +6,28 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from catalog import spaces
+from catalog.base.errors import InputError
 from catalog.client.providers import Provider
-from catalog.command_jobs import Subject
 from catalog.compilers.program import source_file
-from catalog.errors import InputError
-from catalog.jobs import Options, SearchOptions, kernel_job
+from catalog.jobs import spaces
+from catalog.jobs.command import Subject
+from catalog.jobs.kernel import Options, SearchOptions, kernel_job
 from catalog.schema.run import Result
 from catalog.schema.space import SearchSpace
 from catalog.schema.versions import FRONTENDS
-from catalog.tuner.domain import Values
-from catalog.tuner.function import OBJECTIVE, FunctionBuilder, FunctionMeter, Objective, identity_of
-from catalog.tuner.job import Job
+from catalog.tuner.meters.function import (
+    OBJECTIVE,
+    FunctionBuilder,
+    FunctionMeter,
+    Objective,
+    identity_of,
+)
+from catalog.tuner.search.domain import Values
+from catalog.tuner.search.job import Job
 
 if TYPE_CHECKING:
-    from catalog.tuner.gpu.arrays import Inputs
-    from catalog.tuner.gpu.launch import Shape
+    from catalog.tuner.meters.gpu.arrays import Inputs
+    from catalog.tuner.meters.gpu.launch import Shape
 
 Reference = Callable[..., Any]
 
@@ -67,8 +73,8 @@ def tune_kernel(
     must equal the baseline's bit for bit, unless there is a tolerance or a `reference(*args)`,
     which returns `{position: expected array}`. docs/tuning.md lists the other options.
     """
-    from catalog.tuner.gpu.arrays import to_inputs
-    from catalog.tuner.gpu.launch import Launch
+    from catalog.tuner.meters.gpu.arrays import to_inputs
+    from catalog.tuner.meters.gpu.launch import Launch
 
     settings = Options(**options)
     if frontend not in FRONTENDS:

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from catalog import limits
+from catalog.base import limits
+from catalog.base.gpu import gpu_architecture
 from catalog.compilers import discovery
 from catalog.compilers.compiler import identify
-from catalog.tuner.detection import gpu_architecture
 from tests.support import TOOLCHAINS
 from tests.support.github import GitHub
 from tests.support.servers import FileServer

@@ -56,7 +56,7 @@ def test_imports_point_one_way():
 
 def test_everything_public_and_every_variable_is_in_the_reference():
     reference = (ROOT / "docs/reference.md").read_text()
-    variables = re.findall(r'"(CIQ_[A-Z_]+)"', (ROOT / "catalog/settings.py").read_text())
+    variables = re.findall(r'"(CIQ_[A-Z_]+)"', (ROOT / "catalog/base/settings.py").read_text())
     assert all(getattr(catalog, name) for name in catalog.__all__)
     assert [name for name in (*catalog.__all__, *variables) if name not in reference] == []
 

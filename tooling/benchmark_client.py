@@ -10,7 +10,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from catalog import files
+from catalog.base import files
 from catalog.client.local_sources import bundle
 from catalog.client.resolution import resolve
 from catalog.release.folder import write_release

@@ -11,9 +11,9 @@ import time
 from pathlib import Path
 
 from catalog.schema.recipe import Recipe
-from catalog.tuner.domain import Dimension, Domain, key_of
 from catalog.tuner.evaluation import Builder, Built, Meter
-from catalog.tuner.job import Job
+from catalog.tuner.search.domain import Dimension, Domain, key_of
+from catalog.tuner.search.job import Job
 
 TRIALS = 10_000
 

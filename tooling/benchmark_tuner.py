@@ -18,11 +18,11 @@ import cupy
 import numpy as np
 
 from catalog import tune_kernel
+from catalog.base.processes import cores, thread_pool
+from catalog.code.cubin import Cubin
+from catalog.code.occupancy import register_steps
 from catalog.compilers import discovery, nvrtc
-from catalog.compilers.applying import apply_recipe
-from catalog.compilers.cubin import Cubin
-from catalog.compilers.occupancy import register_steps
-from catalog.processes import cores, thread_pool
+from catalog.recipes.applying import apply_recipe
 from tooling.kernels import FOLDER, LAUNCHES
 
 GRACE_SECONDS = 0.5  # Kernel Tuner takes its own start out of the time limit

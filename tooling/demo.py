@@ -8,8 +8,8 @@ import sys
 import time
 from pathlib import Path
 
+from catalog.base.gpu import gpu_architecture
 from catalog.compilers.compiler import identify
-from catalog.tuner.detection import gpu_architecture
 
 WORK = Path("build/demo")
 TAG = "search-spaces-2026.01.01-demo"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from catalog import files
+from catalog.base import files
 from catalog.client.local_sources import bundle
 from catalog.client.resolution import resolve
 from catalog.compilers import discovery, nvrtc

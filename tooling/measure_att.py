@@ -13,9 +13,9 @@ import triton
 
 from catalog.frameworks.triton import tune
 from catalog.schema.descriptions import split_key
-from catalog.tuner import confirmation
-from catalog.tuner.climbing import climb
-from catalog.tuner.job import STRATEGIES
+from catalog.tuner.search import confirmation
+from catalog.tuner.search.climbing import climb
+from catalog.tuner.search.job import STRATEGIES
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 import triton_attention

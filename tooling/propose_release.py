@@ -9,12 +9,12 @@ import subprocess
 from datetime import date
 from pathlib import Path
 
+from catalog.base.settings import DEFAULT_TAG_PREFIX
 from catalog.builders import plan as plans
 from catalog.builders.building import build_release
 from catalog.release import folder
 from catalog.release.notes import release_notes
 from catalog.schema import tags
-from catalog.settings import DEFAULT_TAG_PREFIX
 from tooling.generate import controls_page
 
 

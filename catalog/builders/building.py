@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from catalog import files, processes, progress, settings
+from catalog.base import files, processes, progress, settings
+from catalog.base.errors import InputError, warn
 from catalog.builders.plan import Plan, ReadyMade
 from catalog.builders.probing import probe, unreviewed_options
 from catalog.builders.variants import VARIANTS, variant_of
 from catalog.compilers.compiler import Compiler
 from catalog.compilers.install import install
-from catalog.errors import InputError, warn
 from catalog.release.folder import Release, read_space, write_release
 from catalog.schema.manifest import CLOSED_FORMAT, OPEN_FORMAT, Entry
 from catalog.schema.space import MAGIC, SearchSpace, encode_space

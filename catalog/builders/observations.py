@@ -6,11 +6,11 @@ from typing import Literal
 
 import msgspec
 
-from catalog import files, settings
+from catalog.base import files, settings
+from catalog.base.errors import CatalogError, CompilerError
 from catalog.builders.targets import Target
-from catalog.compilers import cubin
+from catalog.code import cubin
 from catalog.compilers.output import Output
-from catalog.errors import CatalogError, CompilerError
 
 _TRIES = 2
 _FORMAT = 1  # raise it when the meaning of an observation changes, as with a new code hash

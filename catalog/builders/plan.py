@@ -5,10 +5,10 @@ from pathlib import Path
 
 import msgspec
 
-from catalog import files
+from catalog.base import files
+from catalog.base.errors import InputError
 from catalog.builders.variants import VARIANTS
 from catalog.compilers import install
-from catalog.errors import InputError
 from catalog.schema import documents
 from catalog.schema.versions import COMPILERS, minor_version, natural_key, parse_version
 

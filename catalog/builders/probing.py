@@ -9,12 +9,12 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from itertools import combinations, product
 
-from catalog import processes, progress
+from catalog.base import processes, progress
+from catalog.base.errors import CompilerError
 from catalog.builders.observations import Observation, Observer
 from catalog.builders.options import Option
 from catalog.builders.targets import Target, target_for
 from catalog.compilers.compiler import Compiler
-from catalog.errors import CompilerError
 from catalog.schema.descriptions import Controls, Description, descriptions, exclusion_reasons
 from catalog.schema.space import Conflict, Control, Excluded, Finding, SearchSpace, Value
 

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from functools import cache, cached_property
 from pathlib import Path
 
-from catalog import files, limits
+from catalog.base import files, limits
 from catalog.builders import options
-from catalog.compilers import discovery, editor, nvcc, nvrtc, ptx, ptxas, tileiras
+from catalog.code import ptx
+from catalog.compilers import discovery, editor, nvcc, nvrtc, ptxas, tileiras
 from catalog.compilers.compiler import Compiler
 from catalog.compilers.flags import command_flags
 from catalog.compilers.output import Output

@@ -2,8 +2,8 @@
 
 import msgspec
 
+from catalog.base.errors import InputError
 from catalog.builders.probing import UNREVIEWED
-from catalog.errors import InputError
 from catalog.schema.descriptions import descriptions
 from catalog.schema.space import Control, SearchSpace
 

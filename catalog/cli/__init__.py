@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from catalog import progress
-from catalog.errors import CatalogError, CatalogWarning
+from catalog.base import progress
+from catalog.base.errors import CatalogError, CatalogWarning
 
 # Imported on demand: `exec` runs for every file of a build, and the client's commands also run
 # where the tuner cannot be imported.

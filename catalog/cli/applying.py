@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
-from catalog import files, progress
+from catalog.base import files, progress
+from catalog.base.errors import warn
 from catalog.cli import common
-from catalog.compilers import launcher
-from catalog.compilers.applying import apply_recipe, recipe_flags
-from catalog.errors import warn
+from catalog.recipes import launcher
+from catalog.recipes.applying import apply_recipe, recipe_flags
 from catalog.schema.recipe import read_recipe
 from catalog.schema.versions import COMPILERS
 

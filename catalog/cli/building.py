@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from catalog import files, progress
+from catalog.base import files, progress
+from catalog.base.errors import warn
 from catalog.builders import plan as plans
 from catalog.builders.building import build_release
 from catalog.builders.probing import probe, unreviewed_options
@@ -12,7 +13,6 @@ from catalog.cli import common
 from catalog.cli.reading import print_space
 from catalog.compilers import discovery, install
 from catalog.compilers.compiler import Compiler, identify
-from catalog.errors import warn
 from catalog.schema.space import encode_space
 from catalog.schema.versions import COMPILERS, parse_architecture, parse_version
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
+from catalog.base.errors import InputError
 from catalog.cli import common
 from catalog.client.local_sources import FolderSource
 from catalog.client.providers import PROVIDERS
 from catalog.client.resolution import Resolved, resolve
-from catalog.errors import InputError
 from catalog.release import differences
 from catalog.release.folder import read_space
 from catalog.schema.run import JOURNAL

@@ -8,15 +8,15 @@ from typing import Literal, NamedTuple
 
 import click
 
-from catalog import settings
+from catalog.base import settings
+from catalog.base.errors import CatalogError, missing_extra
+from catalog.base.gpu import gpu_architecture
 from catalog.cli import common
 from catalog.client.cache import Cache
 from catalog.client.resolution import resolve
 from catalog.compilers import discovery
 from catalog.compilers.install import prove
-from catalog.errors import CatalogError, missing_extra
 from catalog.schema.versions import COMPILERS
-from catalog.tuner.detection import gpu_architecture
 
 
 class Finding(NamedTuple):

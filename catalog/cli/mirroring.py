@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from catalog import files, progress, settings
+from catalog.base import files, progress, settings
 from catalog.cli import common
 from catalog.client import resolution
 from catalog.client.cache import Cache, Usage

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from catalog import progress
+from catalog.base import progress
 from catalog.cli import common
 
 _OUTCOMES = {

@@ -12,21 +12,21 @@ from typing import Any
 import click
 import msgspec
 
-from catalog import files
+from catalog.base import files
 from catalog.cli import common
 from catalog.client.providers import LocalSearchSpaceBin
-from catalog.command_jobs import Benchmark, Subject, command_job
-from catalog.compilers.acf import acf_path
-from catalog.compilers.applying import own_compiler, repeatable_arguments, uses_other_ptxas
-from catalog.jobs import Options, kernel_job, static_job
+from catalog.jobs.command import Benchmark, Subject, command_job
+from catalog.jobs.kernel import Options, kernel_job, static_job
+from catalog.recipes.acf import acf_path
+from catalog.recipes.applying import own_compiler, repeatable_arguments, uses_other_ptxas
 from catalog.schema.descriptions import spell
 from catalog.schema.launch import read_launch
 from catalog.schema.recipe import Recipe, Scalar, read_recipe
 from catalog.schema.run import RECIPE, Result
 from catalog.schema.versions import FRONTENDS
-from catalog.tuner.job import STRATEGIES, Job, Plan, front_recipe_name
 from catalog.tuner.reports import page, tables
 from catalog.tuner.reports.run_folder import count_distinct, front_rows, read_run, verdict
+from catalog.tuner.search.job import STRATEGIES, Job, Plan, front_recipe_name
 
 _POSITIVE = click.FloatRange(0, min_open=True)
 _FORMATS = {
@@ -304,7 +304,7 @@ def _job(
         return command_job(subject, _pick(Benchmark, given), given["block"], options)
     if not given["launch"]:
         return static_job(subject.open, given["block"], options)
-    from catalog.tuner.gpu.launch_file import to_launch
+    from catalog.tuner.meters.gpu.launch_file import to_launch
 
     file = read_launch(given["launch"])
     options.parameters = {**file.parameters, **options.parameters}

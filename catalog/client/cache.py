@@ -17,8 +17,8 @@ from typing import TypeVar
 
 import msgspec
 
-from catalog import files, settings
-from catalog.errors import CatalogError, StorageError
+from catalog.base import files, settings
+from catalog.base.errors import CatalogError, StorageError
 from catalog.schema.tags import is_safe_name
 
 T = TypeVar("T")

@@ -10,11 +10,11 @@ from typing import Any
 import requests
 import urllib3
 
-from catalog import files, limits, settings
+from catalog.base import files, limits, settings
+from catalog.base.errors import AccessError, MissingFileError, NetworkError, VerificationError
 from catalog.client import retries
 from catalog.client.remote_sources import without_secrets
 from catalog.client.source import Consumer, T
-from catalog.errors import AccessError, MissingFileError, NetworkError, VerificationError
 from catalog.schema.documents import is_web_page
 
 _SNIFF_BYTES = 64

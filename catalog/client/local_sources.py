@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from catalog import files, limits
+from catalog.base import files, limits
+from catalog.base.errors import MissingFileError, VerificationError
 from catalog.client.source import Consumer, Source, T
-from catalog.errors import MissingFileError, VerificationError
 from catalog.schema.manifest import MANIFEST, parse_manifest
 from catalog.schema.tags import is_safe_name
 
@@ -51,7 +51,7 @@ class ArchiveSource(Source):
     kind = "archive"
 
     def __init__(self, path: Path) -> None:
-        from catalog.zips import ZipReader
+        from catalog.base.zips import ZipReader
 
         self.location, self._archive = str(path), ZipReader(path, limits.ARCHIVE_BYTES)
         if unsafe := sorted(

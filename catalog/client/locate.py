@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from catalog import settings
+from catalog.base import settings
 from catalog.client.local_sources import ArchiveSource, FolderSource, bundle
 from catalog.client.remote_sources import GitHubSource, HttpSource, is_on_github
 from catalog.client.source import Source

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import msgspec
 
-from catalog import files, limits, processes, progress, settings
+from catalog.base import files, limits, processes, progress, settings
+from catalog.base.errors import AccessError, CatalogError, MissingFileError, VerificationError
 from catalog.client import resolution
 from catalog.client.source import Source
-from catalog.errors import AccessError, CatalogError, MissingFileError, VerificationError
 from catalog.release import checksums, folder
 from catalog.schema import tags
 from catalog.schema.manifest import CHECKSUMS, MANIFEST, SIGNATURE, parse_manifest

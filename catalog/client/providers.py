@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
 
-from catalog import files
+from catalog.base import files
+from catalog.base.errors import MissingFileError, NetworkError, VerificationError
 from catalog.client.resolution import load_asset, resolve
 from catalog.client.source import Source
-from catalog.errors import MissingFileError, NetworkError, VerificationError
 from catalog.schema.manifest import Entry
 from catalog.schema.tags import parse_request
 from catalog.schema.versions import minor_version

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from catalog import files, limits, settings
+from catalog.base import files, limits, settings
+from catalog.base.errors import AccessError, InputError, MissingFileError, NotFoundError, warn
 from catalog.client.source import Consumer, Source, T
-from catalog.errors import AccessError, InputError, MissingFileError, NotFoundError, warn
 from catalog.schema import documents
 from catalog.schema.manifest import INDEX
 

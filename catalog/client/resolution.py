@@ -6,13 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from catalog import files, limits, settings
-from catalog.client import trust
-from catalog.client.cache import Cache
-from catalog.client.local_sources import FolderSource
-from catalog.client.locate import configured_source
-from catalog.client.source import Consumer, Source, T
-from catalog.errors import (
+from catalog.base import files, limits, settings
+from catalog.base.errors import (
     CatalogError,
     MissingFileError,
     NetworkError,
@@ -20,6 +15,11 @@ from catalog.errors import (
     VerificationError,
     warn,
 )
+from catalog.client import trust
+from catalog.client.cache import Cache
+from catalog.client.local_sources import FolderSource
+from catalog.client.locate import configured_source
+from catalog.client.source import Consumer, Source, T
 from catalog.schema import tags
 from catalog.schema.manifest import MANIFEST, OPEN_FORMAT, SIGNATURE, Entry, Manifest
 
@@ -154,7 +154,7 @@ def _remembered_latest(source: Source, cache: Cache, refresh: bool) -> str:
 
 
 def _with_progress(chunks: Iterable[bytes], name: str, size: int) -> Iterator[bytes]:
-    from catalog import progress
+    from catalog.base import progress
 
     with progress.bar(f"Fetching {name}", size) as advance:
         for chunk in chunks:

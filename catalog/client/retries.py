@@ -6,9 +6,9 @@ from time import sleep
 
 import requests
 
-from catalog import limits
+from catalog.base import limits
+from catalog.base.errors import NetworkError
 from catalog.client.remote_sources import without_secrets
-from catalog.errors import NetworkError
 
 
 class TransientError(NetworkError):

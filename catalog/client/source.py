@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from catalog import files, limits
-from catalog.errors import InputError, MissingFileError
+from catalog.base import files, limits
+from catalog.base.errors import InputError, MissingFileError
 from catalog.schema.tags import is_safe_name
 
 T = TypeVar("T")

@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from catalog import files
-from catalog.errors import VerificationError
+from catalog.base import files
+from catalog.base.errors import VerificationError
 from catalog.schema.manifest import MANIFEST, Manifest, parse_manifest
 
 

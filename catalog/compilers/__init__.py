@@ -1,1 +1,1 @@
-"""Find, install and run compilers; edit PTX; fingerprint cubins; apply recipes."""
+"""Find, install and run each compiler."""

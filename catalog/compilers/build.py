@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from catalog import files, limits
-from catalog.compilers import editor, occupancy, ptxas
+from catalog.base import files, limits
+from catalog.code import occupancy
+from catalog.code.cubin import Cubin
+from catalog.code.ptx import Function, Module, parse
+from catalog.compilers import editor, ptxas
 from catalog.compilers.compiler import Compiler
-from catalog.compilers.cubin import Cubin
 from catalog.compilers.flags import stage_flags
 from catalog.compilers.output import Output
-from catalog.compilers.ptx import Function, Module, parse
 from catalog.schema.descriptions import Controls
 
 Assembler = Callable[[Compiler, str, str, Sequence[str], bytes | None, float], Output]

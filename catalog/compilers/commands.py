@@ -9,9 +9,9 @@ from pathlib import Path
 
 import msgspec
 
-from catalog import files, limits
+from catalog.base import files, limits
+from catalog.base.errors import NotFoundError
 from catalog.compilers import nvcc
-from catalog.errors import NotFoundError
 from catalog.schema import documents
 
 _OUTPUTS = {"-o", "--output-file", "-MF", "--dependency-output", "-MT", "--dependency-target-name"}

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from catalog import limits, processes
-from catalog.errors import CompilerError, MissingFileError
+from catalog.base import limits, processes
+from catalog.base.errors import CompilerError, MissingFileError
 from catalog.schema.recipe import Tool
 from catalog.schema.versions import minor_version
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from catalog import settings
+from catalog.base import settings
+from catalog.base.errors import CatalogError, NotFoundError
 from catalog.compilers import nvcc
 from catalog.compilers.compiler import Compiler, identify, toolkit_root
-from catalog.errors import CatalogError, NotFoundError
 from catalog.schema.versions import is_within, natural_key
 
 _SYSTEM_TOOLKIT = Path("/usr/local/cuda")

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from catalog.compilers.ptx import Access, Function, Module
-from catalog.errors import InputError
+from catalog.base.errors import InputError
+from catalog.code.ptx import Access, Function, Module
 from catalog.schema.descriptions import Controls, describe, split_key
 from catalog.schema.space import Value
 from catalog.schema.versions import natural_key

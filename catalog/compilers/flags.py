@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from catalog.errors import InputError
+from catalog.base.errors import InputError
 from catalog.schema.descriptions import Controls, describe, spell
 from catalog.schema.recipe import Scalar
 from catalog.schema.space import Stage

@@ -5,10 +5,10 @@ import shutil
 import sys
 from pathlib import Path
 
-from catalog import files, limits, processes, progress, settings
+from catalog.base import files, limits, processes, progress, settings
+from catalog.base.errors import CompilerError
 from catalog.compilers import discovery, nvcc, nvrtc, ptxas, tileiras
 from catalog.compilers.compiler import Compiler, identify, toolkit_root
-from catalog.errors import CompilerError
 from catalog.schema.versions import is_within, minor_version, natural_key
 
 # On their own, the 13.x wheels pull in companions from newer releases, which they cannot use.

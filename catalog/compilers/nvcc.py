@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from catalog import files, limits, processes
+from catalog.base import files, limits, processes
+from catalog.base.errors import InputError
 from catalog.compilers.compiler import Compiler
 from catalog.compilers.output import Output, require_success
-from catalog.errors import InputError
 
 # nvcc hands its arguments to a shell in double quotes, where these keep their meaning.
 SHELL_SYNTAX = re.compile(r"[$`\n]")

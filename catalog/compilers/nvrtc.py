@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from catalog import files, limits, processes
+from catalog.base import files, limits, processes
+from catalog.base.errors import MissingFileError
 from catalog.compilers.output import Output
-from catalog.errors import MissingFileError
 
 _SCRIPT = Path(__file__).with_name("nvrtc_process.py")
 

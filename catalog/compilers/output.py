@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from catalog.errors import CompilerError, CompilerTimeoutError
-from catalog.processes import Finished
+from catalog.base.errors import CompilerError, CompilerTimeoutError
+from catalog.base.processes import Finished
 
 # nvcc outlives a crashed step, and reports it in words.
 _CRASH = re.compile(

@@ -10,13 +10,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from catalog import files, limits
-from catalog.compilers import discovery, names, nvcc, nvrtc, ptx, ptxas
+from catalog.base import files, limits
+from catalog.base.errors import CompilerError, InputError, NotFoundError
+from catalog.code import names, ptx
+from catalog.compilers import discovery, nvcc, nvrtc, ptxas
 from catalog.compilers.build import Unit
 from catalog.compilers.commands import Command
 from catalog.compilers.compiler import Compiler
 from catalog.compilers.flags import macro_flags, stage_flags
-from catalog.errors import CompilerError, InputError, NotFoundError
 from catalog.schema.descriptions import Controls
 from catalog.schema.documents import decode_text
 from catalog.schema.recipe import Scalar, SourceFile, Tool

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from catalog import files, limits, processes
+from catalog.base import files, limits, processes
+from catalog.base.errors import CompilerError
 from catalog.compilers.compiler import Compiler
 from catalog.compilers.output import Output
-from catalog.errors import CompilerError
 from catalog.schema.versions import natural_key
 
 _FUNCTION = re.compile(

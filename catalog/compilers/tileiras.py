@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from catalog import files, limits, processes
+from catalog.base import files, limits, processes
 from catalog.compilers.compiler import Compiler
 from catalog.compilers.output import Output
 from catalog.schema.versions import natural_key

@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from catalog.base.errors import InputError, TuningError
+from catalog.code.cubin import Cubin
 from catalog.compilers.build import Choice, Unit, build
 from catalog.compilers.compiler import Compiler
-from catalog.compilers.cubin import Cubin
-from catalog.compilers.injection import Miss, inject, report, report_drift
-from catalog.errors import InputError, TuningError
-from catalog.jobs import SearchOptions
+from catalog.jobs.kernel import SearchOptions
+from catalog.recipes.injection import Miss, inject, report, report_drift
 from catalog.schema.recipe import Recipe, Tool, read_recipes
 
 RecipeSource = Recipe | str | os.PathLike[str]

@@ -11,23 +11,23 @@ import cuda.tile as ct
 from cuda.tile._compile import _find_compiler_bin
 from cuda.tile.compilation import export_kernel
 
-from catalog import spaces
+from catalog.base.errors import InputError
+from catalog.base.gpu import gpu_architecture
+from catalog.code.cubin import Cubin
 from catalog.compilers.compiler import Compiler, identify
-from catalog.compilers.cubin import Cubin
-from catalog.compilers.injection import report
-from catalog.errors import InputError
 from catalog.frameworks.common import RecipeSource, load_recipes, refuse_parameters
-from catalog.jobs import SearchOptions
+from catalog.jobs import spaces
+from catalog.jobs.kernel import SearchOptions
+from catalog.recipes.injection import report
 from catalog.schema.recipe import Origin, Recipe, Scalar, Tool
 from catalog.schema.run import Candidate, Result
 from catalog.schema.space import SearchSpace
 from catalog.schema.versions import parse_architecture
-from catalog.tuner import domain as domains
-from catalog.tuner import function
-from catalog.tuner.detection import gpu_architecture
 from catalog.tuner.evaluation import Builder, Built, CandidateError, Meter
-from catalog.tuner.function import OBJECTIVE, FunctionMeter
-from catalog.tuner.job import Job
+from catalog.tuner.meters import function
+from catalog.tuner.meters.function import OBJECTIVE, FunctionMeter
+from catalog.tuner.search import domain as domains
+from catalog.tuner.search.job import Job
 
 __all__ = ["apply", "tune"]
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from catalog.errors import InputError
+from catalog.base.errors import InputError
 from catalog.frameworks import triton
 from catalog.frameworks.common import RecipeSource, load_recipes
-from catalog.jobs import Options
+from catalog.jobs.kernel import Options
 from catalog.schema.recipe import HELION_PREFIX
 from catalog.schema.run import Result
 

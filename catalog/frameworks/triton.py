@@ -18,11 +18,10 @@ from triton.backends.nvidia import compiler as backend
 from triton.compiler import CompiledKernel
 from triton.runtime import Autotuner, JITFunction
 
+from catalog.base.errors import InputError
 from catalog.compilers.build import Unit
 from catalog.compilers.compiler import Compiler, identify
-from catalog.compilers.injection import report
 from catalog.compilers.program import Program
-from catalog.errors import InputError
 from catalog.frameworks.common import (
     RecipeSource,
     load_recipes,
@@ -30,13 +29,14 @@ from catalog.frameworks.common import (
     require_same_code,
     tuned_cubin,
 )
-from catalog.jobs import Options, kernel_job, static_job
+from catalog.jobs.kernel import Options, kernel_job, static_job
+from catalog.recipes.injection import report
 from catalog.schema.recipe import Recipe, Tool
 from catalog.schema.run import Result
 from catalog.tuner.evaluation import STATIC_OBJECTIVES
-from catalog.tuner.gpu.arrays import Inputs, to_inputs
-from catalog.tuner.gpu.launch import Launch
-from catalog.tuner.gpu.meter import GPU_OBJECTIVES
+from catalog.tuner.meters.gpu.arrays import Inputs, to_inputs
+from catalog.tuner.meters.gpu.launch import Launch
+from catalog.tuner.meters.gpu.meter import GPU_OBJECTIVES
 
 __all__ = ["apply", "tune"]
 

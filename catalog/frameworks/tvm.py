@@ -9,12 +9,12 @@ import tvm
 import tvm_ffi
 from tvm.support import nvcc as tvm_nvcc
 
-from catalog.compilers import discovery, ptx
+from catalog.base.errors import InputError
+from catalog.code import ptx
+from catalog.compilers import discovery
 from catalog.compilers.build import Unit
 from catalog.compilers.compiler import Compiler, build_in
-from catalog.compilers.injection import entry_for, report
 from catalog.compilers.program import Program
-from catalog.errors import InputError
 from catalog.frameworks.common import (
     RecipeSource,
     load_recipes,
@@ -22,12 +22,13 @@ from catalog.frameworks.common import (
     require_same_code,
     tuned_cubin,
 )
-from catalog.jobs import Options, kernel_job, static_job
+from catalog.jobs.kernel import Options, kernel_job, static_job
+from catalog.recipes.injection import entry_for, report
 from catalog.schema.recipe import Tool
 from catalog.schema.run import Result
 from catalog.schema.versions import minor_version
-from catalog.tuner.gpu.arrays import to_inputs
-from catalog.tuner.gpu.launch import Launch
+from catalog.tuner.meters.gpu.arrays import to_inputs
+from catalog.tuner.meters.gpu.launch import Launch
 
 __all__ = ["apply", "tune"]
 

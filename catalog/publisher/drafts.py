@@ -7,9 +7,9 @@ the manifest that its notes name: no run removes a file that another could be co
 import itertools
 from contextlib import suppress
 
-from catalog import limits, progress
+from catalog.base import limits, progress
+from catalog.base.errors import PublishError
 from catalog.client import retries
-from catalog.errors import PublishError
 from catalog.publisher.github import ConflictError, RemoteAsset, RemoteRelease, Repository
 from catalog.release.folder import Release
 

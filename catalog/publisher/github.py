@@ -12,11 +12,11 @@ import requests
 from github3.repos.release import Release as ReleaseModel
 from github3.session import GitHubSession
 
-from catalog import files, limits, settings
+from catalog.base import files, limits, settings
+from catalog.base.errors import PublishError
 from catalog.client import retries
 from catalog.client.http import TokenSession, bearer, require_network
 from catalog.client.remote_sources import API_HEADERS, GitHubSource
-from catalog.errors import PublishError
 
 T = TypeVar("T")
 

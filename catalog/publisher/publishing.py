@@ -9,11 +9,11 @@ from typing import Literal
 
 import msgspec
 
-from catalog import files, limits, settings
+from catalog.base import files, limits, settings
+from catalog.base.errors import CatalogError, MissingFileError, PublishError
 from catalog.client import resolution, retries, trust
 from catalog.client.cache import Cache
 from catalog.client.remote_sources import GitHubSource
-from catalog.errors import CatalogError, MissingFileError, PublishError
 from catalog.publisher.drafts import Drafts
 from catalog.publisher.github import ConflictError, RemoteRelease, Repository
 from catalog.release.folder import Release, newest_in, open_release

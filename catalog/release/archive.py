@@ -4,7 +4,7 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from catalog import files
+from catalog.base import files
 from catalog.release.folder import Release
 from catalog.schema import documents
 from catalog.schema.manifest import INDEX, Index

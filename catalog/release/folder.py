@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from catalog import files, limits, settings
-from catalog.errors import (
+from catalog.base import files, limits, settings
+from catalog.base.errors import (
     CatalogError,
     InputError,
     MissingFileError,

@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
-from catalog import files, processes
-from catalog.errors import InputError, MissingFileError, VerificationError
+from catalog.base import files, processes
+from catalog.base.errors import InputError, MissingFileError, VerificationError
 from catalog.release.folder import Release
 from catalog.schema.documents import decode_text
 from catalog.schema.manifest import MANIFEST, SIGNATURE

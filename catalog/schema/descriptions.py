@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from catalog.errors import InputError, warn
+from catalog.base.errors import InputError, warn
 from catalog.schema.space import Safety, SearchSpace, Stage, Value
 
 Controls = Mapping[str, Value]

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from catalog import files
-from catalog.errors import InputError
+from catalog.base import files
+from catalog.base.errors import InputError
 
 T = TypeVar("T")
 

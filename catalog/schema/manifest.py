@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 import msgspec
 
-from catalog import limits
-from catalog.errors import InputError, NoEntryError, VerificationError
+from catalog.base import limits
+from catalog.base.errors import InputError, NoEntryError, VerificationError
 from catalog.schema import documents
 from catalog.schema.tags import is_safe_name
 from catalog.schema.versions import natural_key

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import msgspec
 
-from catalog import files
-from catalog.errors import InputError
+from catalog.base import files
+from catalog.base.errors import InputError
 from catalog.schema import documents
 from catalog.schema.descriptions import describe
 from catalog.schema.space import Name, Value

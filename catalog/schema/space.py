@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 import msgspec
 import zstandard
 
-from catalog import limits
-from catalog.errors import ClosedFormatError, VerificationError
+from catalog.base import limits
+from catalog.base.errors import ClosedFormatError, VerificationError
 from catalog.schema.versions import END
 
 Value = bool | int | str

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from catalog import limits
-from catalog.errors import InputError
+from catalog.base import limits
+from catalog.base.errors import InputError
 from catalog.schema.versions import natural_key
 
 _WINDOWS_DEVICE = r"(?i)(con|prn|aux|nul|com[0-9]|lpt[0-9])(\..*)?"

@@ -2,7 +2,7 @@
 
 import re
 
-from catalog.errors import InputError
+from catalog.base.errors import InputError
 
 COMPILERS = ("ptxas", "nvcc", "nvrtc", "tileiras")
 FRONTENDS = ("nvcc", "nvrtc")

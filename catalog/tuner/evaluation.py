@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from catalog import files, limits
-from catalog.errors import CatalogError, CompilerTimeoutError, TuningError
+from catalog.base import files, limits
+from catalog.base.errors import CatalogError, CompilerTimeoutError, TuningError
 from catalog.schema.recipe import Recipe
 from catalog.schema.run import Candidate, Status
-from catalog.tuner.domain import Domain
+from catalog.tuner.search.domain import Domain
 
 STATIC_OBJECTIVES = ("spills", "registers", "code-size", "compile-time")
 UNITS = {"time": "ms", "energy": "mJ", "spills": "bytes", "code-size": "bytes", "compile-time": "s"}

@@ -7,18 +7,16 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
-from catalog import limits
+from catalog.base import limits
+from catalog.base.errors import CompilerError, NotFoundError
 from catalog.compilers import flags, ptxas
 from catalog.compilers.build import Assembler, Build, Choice, build
 from catalog.compilers.compiler import Compiler
 from catalog.compilers.program import Program
-from catalog.errors import CompilerError, NotFoundError
 from catalog.schema.descriptions import split_key
 from catalog.schema.recipe import Origin, Recipe
 from catalog.schema.run import Candidate
 from catalog.schema.space import SearchSpace, Value
-from catalog.tuner import domain as domains
-from catalog.tuner.domain import ACF, PTXAS, Dimension, Domain, Parameters, Values
 from catalog.tuner.evaluation import (
     Builder,
     Built,
@@ -27,6 +25,8 @@ from catalog.tuner.evaluation import (
     usual_timeout,
 )
 from catalog.tuner.pruning import OVERRIDE, Fit
+from catalog.tuner.search import domain as domains
+from catalog.tuner.search.domain import ACF, PTXAS, Dimension, Domain, Parameters, Values
 
 
 @dataclass

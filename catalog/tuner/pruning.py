@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from catalog.compilers import occupancy
+from catalog.code import occupancy
 from catalog.compilers.build import Build
 from catalog.compilers.editor import DECLARE_BLOCK, HINTS
 from catalog.schema.descriptions import Controls, descriptions
 from catalog.schema.space import Control, Value
-from catalog.tuner.domain import Dimension, distinct_values
+from catalog.tuner.search.domain import Dimension, distinct_values
 
 OVERRIDE = "override-directive-values"
 _SPILL_TO_SHARED = "ptx.enable_smem_spilling"

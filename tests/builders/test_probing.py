@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from catalog import CatalogError, limits
+from catalog import CatalogError
+from catalog.base import limits
 from catalog.builders.options import from_indented_help
 from catalog.builders.probing import probe, unreviewed_options
 from catalog.builders.targets import target_for

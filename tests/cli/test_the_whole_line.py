@@ -2,8 +2,9 @@ import re
 import subprocess
 from pathlib import Path
 
-from catalog.compilers import editor, ptx
-from catalog.compilers.cubin import Cubin
+from catalog.code import ptx
+from catalog.code.cubin import Cubin
+from catalog.compilers import editor
 from catalog.schema.recipe import read_recipe
 from tests.support import RIDGE, TAG, cli, cli_json
 from tests.support.github import TOKEN

@@ -8,7 +8,8 @@ import time
 import pytest
 import trustme
 
-from catalog import CatalogError, PtxasSearchSpace, limits
+from catalog import CatalogError, PtxasSearchSpace
+from catalog.base import limits
 from tests.support import TAG, contents, edit_manifest, make_release
 from tests.support.servers import HANG_UP, FileServer, Reply
 

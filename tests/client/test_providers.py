@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from catalog import CatalogError, LocalSearchSpaceBin, NvrtcSearchSpace, PtxasSearchSpace
+from catalog.base.settings import github_urls
 from catalog.client.remote_sources import parse_repository
-from catalog.settings import github_urls
 from tests.support import NEXT_TAG, TAG, cli, cli_json, make_release, sha256
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from catalog import CatalogError, CatalogWarning
-from catalog.compilers.applying import apply_recipe
-from catalog.compilers.cubin import Cubin
+from catalog.code.cubin import Cubin
+from catalog.recipes.applying import apply_recipe
 from tests.support import cli, cli_json
 
 RECIPE, SOURCE = Path("run/recipe.json"), Path("k.cu")

@@ -5,8 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from catalog import CatalogError, PtxasSearchSpace
-from catalog.compilers import editor, ptx, ptxas
-from catalog.tuner.domain import Domain, conflicts_of
+from catalog.code import ptx
+from catalog.compilers import editor, ptxas
+from catalog.tuner.search.domain import Domain, conflicts_of
 
 MODULE = """// .entry chosen( { ld.global.f32 in a comment
 .version 8.0

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from catalog.compilers.applying import apply_recipe
-from catalog.compilers.cubin import Cubin
+from catalog.code.cubin import Cubin
+from catalog.recipes.applying import apply_recipe
 from tests.support import COMMAND, cli, cli_json, machine_code
 
 

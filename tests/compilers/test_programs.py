@@ -5,11 +5,13 @@ from pathlib import Path
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from catalog import CatalogError, processes
-from catalog.compilers import names, nvcc, occupancy
+from catalog import CatalogError
+from catalog.base import processes
+from catalog.base.errors import CompilerTimeoutError
+from catalog.code import names, occupancy
+from catalog.compilers import nvcc
 from catalog.compilers.build import Choice, build
 from catalog.compilers.program import open_program
-from catalog.errors import CompilerTimeoutError
 from tests.support import RIDGE, script
 
 SOURCE = """
@@ -113,8 +115,8 @@ def test_a_wrong_name_lists_the_kernels():
 
 
 def test_nvrtc_and_ptxas_in_two_steps_give_nvrtcs_own_code(compiler):
+    from catalog.code.cubin import Cubin
     from catalog.compilers import nvrtc
-    from catalog.compilers.cubin import Cubin
 
     library, arguments = compiler("nvrtc").path, ["--use_fast_math", "-Xptxas", "-O1", "-D", "X=1"]
     program = open_program(RIDGE, "sm_90", arguments=arguments, compiler=library, frontend="nvrtc")

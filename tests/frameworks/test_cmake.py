@@ -2,7 +2,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from catalog.compilers.applying import apply_recipe
+from catalog.recipes.applying import apply_recipe
 from tests.support import COMMAND, EXAMPLES, cli_json, machine_code
 
 

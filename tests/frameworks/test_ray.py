@@ -9,9 +9,9 @@ import pytest
 
 from catalog import CatalogError, CatalogWarning
 from catalog.compilers.program import open_program
-from catalog.jobs import Options, compiling_job
+from catalog.jobs.kernel import Options, compiling_job
 from catalog.tuner.evaluation import Meter
-from catalog.tuner.ray_cluster import Cluster, ClusterMeter
+from catalog.tuner.meters.ray_cluster import Cluster, ClusterMeter
 from tests.support import EXAMPLES, RIDGE, cli, cli_json
 
 LOOPBACK_ONLY = {

@@ -11,7 +11,7 @@ import msgspec
 import pytest
 
 from catalog import CatalogError, CatalogWarning
-from catalog.tuner.detection import gpu_architecture
+from catalog.base.gpu import gpu_architecture
 from tests.support import machine_code
 
 NO_DEVICE = 100

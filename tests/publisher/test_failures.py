@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from catalog import CatalogError, limits, publish
+from catalog import CatalogError, publish
+from catalog.base import limits
 from tests.support import contents, make_release
 from tests.support.github import Asset
 from tests.support.servers import HANG_UP, Reply

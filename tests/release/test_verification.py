@@ -3,7 +3,8 @@ import zipfile
 
 import pytest
 
-from catalog import CatalogError, PtxasSearchSpace, limits
+from catalog import CatalogError, PtxasSearchSpace
+from catalog.base import limits
 from catalog.release.folder import open_catalog, open_release
 from catalog.release.notes import release_notes
 from tests.support import NEXT_TAG, ROOT, TAG, cli, cli_json, edit_manifest, make_release

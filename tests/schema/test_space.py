@@ -4,7 +4,8 @@ import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
-from catalog import CatalogError, CatalogWarning, LocalSearchSpaceBin, PtxasSearchSpace, limits
+from catalog import CatalogError, CatalogWarning, LocalSearchSpaceBin, PtxasSearchSpace
+from catalog.base import limits
 from catalog.schema.space import MAGIC, Control, Finding, SearchSpace, decode_space, encode_space
 
 names = st.from_regex(r"[a-z][a-z0-9.-]{0,9}", fullmatch=True)

@@ -90,7 +90,7 @@ def is_running(pid):
 
 def machine_code(path, kernel):
     """The code hash of a kernel in each uncompressed cubin inside a program, library or object."""
-    from catalog.compilers.cubin import Cubin
+    from catalog.code.cubin import Cubin
 
     data = path.read_bytes() if isinstance(path, Path) else bytes(path)
     starts = [match.start() for match in re.finditer(rb"(?s)\x7fELF.{14}\xbe\x00", data)]  # EM_CUDA

@@ -4,9 +4,9 @@ import math
 import random
 
 from catalog.schema.recipe import Recipe
-from catalog.tuner.domain import Dimension, Domain, key_of
 from catalog.tuner.evaluation import Builder, Built, Meter
-from catalog.tuner.job import Job
+from catalog.tuner.search.domain import Dimension, Domain, key_of
+from catalog.tuner.search.job import Job
 
 
 class Switches(Builder):

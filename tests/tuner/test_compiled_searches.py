@@ -12,7 +12,7 @@ import pytest
 from catalog import PtxasSearchSpace
 from catalog.compilers.program import open_program
 from catalog.schema.space import encode_space
-from catalog.tuner.journal import read_journal
+from catalog.tuner.search.journal import read_journal
 from tests.support import (
     COMMAND,
     EXAMPLES,

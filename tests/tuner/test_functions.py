@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from catalog import CatalogError, NvccSearchSpace, PtxasSearchSpace, tune
-from catalog.jobs import Options
+from catalog.jobs.kernel import Options
 from tests.support import EXAMPLES, RIDGE, is_running, wait_until
 
 
@@ -117,7 +117,7 @@ def test_the_example_runs_as_written():
 
 
 def test_a_worker_that_was_left_open_does_not_keep_python_from_ending():
-    code = "from catalog.tuner.worker import Worker; kept = Worker(dict); print(kept.alive)"
+    code = "from catalog.tuner.meters.worker import Worker; kept = Worker(dict); print(kept.alive)"
     assert subprocess.check_output([sys.executable, "-c", code], timeout=120) == b"True\n"
 
 

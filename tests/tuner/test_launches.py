@@ -10,10 +10,10 @@ from catalog.compilers.build import Choice, build
 from catalog.compilers.program import open_program
 from catalog.schema.launch import read_launch
 from catalog.schema.recipe import Recipe
-from catalog.tuner.gpu import closeness
-from catalog.tuner.gpu.arrays import to_inputs, to_numbers
-from catalog.tuner.gpu.launch import Launch
-from catalog.tuner.gpu.launch_file import to_launch
+from catalog.tuner.meters.gpu import closeness
+from catalog.tuner.meters.gpu.arrays import to_inputs, to_numbers
+from catalog.tuner.meters.gpu.launch import Launch
+from catalog.tuner.meters.gpu.launch_file import to_launch
 
 KERNEL = "__global__ void k(float* y, const float* x, float a, int n) { if (n) y[0] = a * x[n]; }"
 X = np.arange(8, dtype=np.float32)

@@ -5,9 +5,9 @@ import pytest
 
 from catalog import CatalogError
 from catalog.schema.recipe import Recipe
-from catalog.tuner.confirmation import estimate
 from catalog.tuner.evaluation import CandidateError
-from catalog.tuner.journal import open_journal, read_journal
+from catalog.tuner.search.confirmation import estimate
+from catalog.tuner.search.journal import open_journal, read_journal
 from tests.support.scripted import Noisy, Switches, job
 
 GAINS = {

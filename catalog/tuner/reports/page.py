@@ -7,15 +7,15 @@ from contextlib import suppress
 from html import escape
 from pathlib import Path
 
-from catalog.compilers.applying import recipe_flags
-from catalog.errors import InputError
+from catalog.base.errors import InputError
+from catalog.recipes.applying import recipe_flags
 from catalog.schema.descriptions import spell
 from catalog.schema.recipe import HELION_PREFIX
 from catalog.schema.run import RECIPE, Result, Trial
-from catalog.tuner.domain import PARAMETER, label
 from catalog.tuner.evaluation import UNITS, figure, trial_fingerprint
 from catalog.tuner.reports.charts import scatter
 from catalog.tuner.reports.run_folder import Run, count_distinct, front_rows, verdict
+from catalog.tuner.search.domain import PARAMETER, label
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _EXAMPLES = 3  # of each kind of failure

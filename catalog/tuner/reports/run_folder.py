@@ -4,15 +4,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from catalog import files, limits
-from catalog.errors import MissingFileError
+from catalog.base import files, limits
+from catalog.base.errors import MissingFileError
 from catalog.schema import documents
 from catalog.schema.descriptions import spell
 from catalog.schema.run import JOURNAL, RESULT, RESULT_FORMAT, Header, Result, Trial
-from catalog.tuner.domain import label
 from catalog.tuner.evaluation import figure
-from catalog.tuner.job import front_recipe_name
-from catalog.tuner.journal import read_journal
+from catalog.tuner.search.domain import label
+from catalog.tuner.search.job import front_recipe_name
+from catalog.tuner.search.journal import read_journal
 
 
 @dataclass(frozen=True)

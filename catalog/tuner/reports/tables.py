@@ -4,7 +4,7 @@ import csv
 import io
 import re
 
-from catalog.errors import missing_extra
+from catalog.base.errors import missing_extra
 from catalog.schema import documents
 from catalog.tuner.reports.run_folder import Run
 

@@ -1,0 +1,173 @@
+"""Hashing, bounded reading, and writing that is all or nothing."""
+
+import errno
+import hashlib
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from catalog.base import limits, settings
+from catalog.base.errors import (
+    CatalogError,
+    InputError,
+    MissingFileError,
+    StorageError,
+    VerificationError,
+)
+
+PARTIAL_PREFIX = ".partial-"
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def sha256_chunks(chunks: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def sha256_file(path: Path) -> str:
+    return sha256_chunks(read_chunks(path))
+
+
+def has_content(path: Path, digest: str, size: int | None = None) -> bool:
+    try:
+        return (
+            path.is_file() and size in (None, path.stat().st_size) and sha256_file(path) == digest
+        )
+    except (OSError, InputError):
+        return False
+
+
+def stream_chunks(stream: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: stream.read(limits.CHUNK_BYTES), b"")
+
+
+def read_chunks(path: Path) -> Iterator[bytes]:
+    try:
+        with path.open("rb") as stream:
+            yield from stream_chunks(stream)
+    except (FileNotFoundError, NotADirectoryError):
+        raise MissingFileError(f"{path} does not exist. Check the path.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def capped(chunks: Iterable[bytes], limit: int, name: object) -> Iterator[bytes]:
+    """Pass chunks on, and stop an endless or oversized stream."""
+    size = 0
+    for chunk in chunks:
+        size += len(chunk)
+        if size > limit:
+            raise VerificationError(
+                f"{name} is larger than its limit of {limit:,} bytes. Check that it is the "
+                "right file."
+            )
+        yield chunk
+
+
+def read_bytes(path: Path, limit: int = limits.DOCUMENT_BYTES) -> bytes:
+    return b"".join(capped(read_chunks(path), limit, path))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a private name for a file or folder, and rename it to `path` if all goes well.
+
+    No lock is involved, since locks lie on cluster file systems. `tempfile` is avoided because
+    it ignores the umask, and colleagues could then not read a shared cache.
+    """
+    partial = path.parent / f"{PARTIAL_PREFIX}{os.urandom(8).hex()}"
+    try:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield partial
+            partial.replace(path)
+    finally:
+        remove(partial)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failure to write into a message that names the cause."""
+    try:
+        yield
+    except CatalogError:
+        raise
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise StorageError(f"The disk is full: cannot write {path}. Free some space.") from None
+        raise StorageError(
+            f"Cannot write {path}: {error.strerror}. Choose a place that you can write to."
+        ) from None
+
+
+@contextmanager
+def _whole_file(path: Path) -> Iterator[IO[bytes]]:
+    with replacing(path) as partial, partial.open("xb") as stream:
+        yield stream
+        stream.flush()
+        os.fsync(stream.fileno())
+
+
+def write_chunks(path: Path, chunks: Iterable[bytes]) -> None:
+    with _whole_file(path) as stream:
+        stream.writelines(chunks)
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    write_chunks(path, [data])
+
+
+@contextmanager
+def output(path: Path) -> Iterator[IO[bytes]]:
+    """A file that the user named. A rename would destroy /dev/null, /dev/stdout or a pipe."""
+    with writing(path):
+        is_descriptor = path.is_symlink() and path.absolute().parts[1] in ("dev", "proc")
+        is_stream = is_descriptor or path.is_char_device() or path.is_fifo()
+        with path.open("wb") if is_stream else _whole_file(path) as stream:
+            yield stream
+
+
+def write_output(path: Path, data: bytes) -> None:
+    with output(path) as stream:
+        stream.write(data)
+
+
+def is_abandoned(partial: Path) -> bool:
+    """Whether a partial file is too old for any process to be writing it still."""
+    with suppress(FileNotFoundError):
+        return time.time() - partial.stat().st_mtime > limits.ABANDONED_SECONDS
+    return False
+
+
+def remove(path: Path) -> None:
+    """Remove a file or a folder if that is possible."""
+    with suppress(OSError):
+        if path.is_dir() and not path.is_symlink():
+            import shutil
+
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink()
+
+
+@contextmanager
+def scratch_folder(stem: Path | None = None) -> Iterator[Path]:
+    """A private folder in the temporary one, or with a path that starts as `stem` does."""
+    import tempfile
+
+    if stem:
+        stem.parent.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix=stem.name if stem else "ciq-", dir=stem and stem.parent))
+    try:
+        yield folder
+    finally:
+        if stem or not settings.keep_scratch():
+            remove(folder)

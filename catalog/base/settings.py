@@ -1,0 +1,118 @@
+"""Every environment variable. Each is read when it is needed, and an empty one counts as unset."""
+
+import os
+from pathlib import Path
+
+from catalog.base.errors import InputError
+
+DEFAULT_TAG_PREFIX = "search-spaces-"
+FOREIGN_REPOSITORY = "NVIDIA/CompileIQ"
+TUNING_VARIABLE = "CIQ_TUNING_DIR"  # set by the tuner for the launcher, never by users
+
+
+def catalog_folder() -> Path | None:
+    return _path("CIQ_SEARCH_SPACES_DIR")
+
+
+def catalog_url() -> str | None:
+    return _text("CIQ_SEARCH_SPACES_URL")
+
+
+def catalog_repository() -> str | None:
+    return _text("CIQ_SEARCH_SPACES_REPO")
+
+
+def github_urls() -> tuple[str, str]:
+    """The web and API bases. One implies the other, so that neither strays to github.com."""
+    web, api = _url("CIQ_GITHUB_URL"), _url("CIQ_GITHUB_API_URL")
+    web = web or (api or "https://github.com").removesuffix("/api/v3").replace("://api.", "://")
+    hosted = web.endswith(("://github.com", ".ghe.com"))
+    return web, api or (web.replace("://", "://api.") if hosted else f"{web}/api/v3")
+
+
+def github_token() -> str | None:
+    for name in ("GH_TOKEN", "GITHUB_TOKEN"):
+        if token := _text(name):
+            # An HTTP library would quote a malformed header, token and all, in its error.
+            if not (token.isascii() and token.isprintable()) or " " in token:
+                raise InputError(f"{name} holds characters that no token has. Set it again.")
+            return token
+    return None
+
+
+def tag_prefix() -> str:
+    return _text("CIQ_SS_TAG_PREFIX") or DEFAULT_TAG_PREFIX
+
+
+def latest_ttl_seconds() -> float:
+    text = _text("CIQ_SS_LATEST_TTL_DAYS") or "7"
+    if not text.replace(".", "", 1).isdecimal():
+        raise InputError(f"CIQ_SS_LATEST_TTL_DAYS is {text!r}. Set a number of days, 0 or more.")
+    return float(text) * 86_400
+
+
+def cache_folder() -> Path:
+    if folder := _path("CIQ_CACHE_DIR"):
+        return folder
+    import platformdirs
+
+    return platformdirs.user_cache_path("ciq-catalog", appauthor=False)
+
+
+def toolchain_folder() -> Path:
+    import platformdirs
+
+    data = platformdirs.user_data_path("ciq-catalog", appauthor=False)
+    return _path("CIQ_TOOLCHAIN_DIR") or data / "toolchains"
+
+
+def cuda_home() -> Path | None:
+    return _path("CUDA_HOME") or _path("CUDA_PATH")
+
+
+def trusted_keys() -> Path | None:
+    return _path("CIQ_TRUSTED_KEYS")
+
+
+def tuning_folder() -> Path | None:
+    return _path(TUNING_VARIABLE)
+
+
+def offline() -> bool:
+    return _switch("CIQ_OFFLINE")
+
+
+def keep_scratch() -> bool:
+    return _switch("CIQ_KEEP_CACHE")
+
+
+def process_mode() -> str:
+    mode = (_text("CIQ_PROCESS_MODE") or "forkserver").lower()
+    if mode not in ("forkserver", "spawn", "fork"):
+        raise InputError(f"CIQ_PROCESS_MODE is {mode!r}. Set it to forkserver, spawn or fork.")
+    return mode
+
+
+def _text(name: str) -> str | None:
+    text = os.environ.get(name, "").strip()
+    # `set X="a b"` on Windows and Docker's --env-file both keep the quotes.
+    if len(text) >= 2 and text[0] == text[-1] and text[0] in "\"'":
+        text = text[1:-1].strip()
+    return text or None
+
+
+def _path(name: str) -> Path | None:
+    text = _text(name)
+    return Path(text).expanduser().absolute() if text else None
+
+
+def _url(name: str) -> str | None:
+    text = _text(name)
+    return text and (text if "://" in text else f"https://{text}").rstrip("/")
+
+
+def _switch(name: str) -> bool:
+    text = (_text(name) or "0").lower()
+    if text not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise InputError(f"{name} is {text!r}. Set it to 1 or 0.")
+    return text in ("1", "true", "yes", "on")

@@ -1,0 +1,67 @@
+"""Read a zip file from anywhere, in bounded memory."""
+
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from catalog.base import files, limits
+from catalog.base.errors import MissingFileError, VerificationError
+
+
+class ZipReader:
+    """Members are read by name and never extracted, so no path in an archive reaches the disk."""
+
+    def __init__(self, path: Path, limit: int) -> None:
+        self.path = path
+        if not path.is_file():
+            raise MissingFileError(f"{path} does not exist. Check the path.")
+        self._within(path.stat().st_size, limit, "bytes")
+        self._within(_directory_bytes(path), limits.ARCHIVE_DIRECTORY_BYTES, "bytes of directory")
+        with self._reading():
+            self._zip = zipfile.ZipFile(path)
+        members = self._zip.infolist()
+        self._within(sum(member.file_size for member in members), limit, "bytes")
+        self.names = {member.filename for member in members if not member.is_dir()}
+
+    def chunks(self, name: str) -> Iterator[bytes]:
+        if name not in self.names:
+            raise MissingFileError(f"{self.path} has no {name}. Make the archive again.")
+        # Python unpacks the other methods without bound.
+        if self._zip.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise VerificationError(f"{name} in {self.path} is packed unusually. Use plain zip.")
+        with self._reading(), self._zip.open(name) as stream:
+            yield from files.stream_chunks(stream)
+
+    def _within(self, amount: int, limit: int, unit: str) -> None:
+        if amount > limit:
+            raise VerificationError(f"{self.path} is past the limit of {limit:,} {unit}. Split it.")
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (
+            zipfile.BadZipFile,
+            zlib.error,
+            EOFError,
+            OSError,
+            RuntimeError,
+            ValueError,
+        ) as error:
+            raise VerificationError(
+                f"{self.path} is not a whole zip archive ({error}). Copy it again."
+            ) from None
+
+
+def _directory_bytes(path: Path) -> int:
+    """The size that the archive claims for its directory, which zipfile loads whole."""
+    with path.open("rb") as stream:
+        stream.seek(max(0, path.stat().st_size - 66_000))
+        tail = stream.read()
+    records = re.findall(rb"(?s)PK\x06\x06.{36}(.{8})", tail) or re.findall(
+        rb"(?s)PK\x05\x06.{8}(.{4})", tail
+    )
+    return int.from_bytes(records[-1], "little") if records else 0

@@ -1,0 +1,1 @@
+"""Read and edit PTX, and read cubins. Nothing in this package runs a program."""

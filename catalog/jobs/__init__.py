@@ -1,0 +1,1 @@
+"""From a request to a search: open the program, get its space, choose a meter, and search."""

@@ -1,0 +1,1 @@
+"""Read recipes, match them to a build, and apply them."""

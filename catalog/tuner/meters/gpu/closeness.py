@@ -1,0 +1,66 @@
+"""Whether an output that is not the baseline's, bit for bit, is close enough."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from catalog.tuner.meters.gpu.arrays import Bytes, Inputs, flat_numbers
+
+# For a reference that comes without a tolerance.
+_USUAL_TOLERANCE = {"bfloat16": 2e-2, "float16": 2e-3, "float64": 1e-9, "complex128": 1e-9}
+_SINGLE_TOLERANCE = 1e-4
+
+
+def difference(inputs: Inputs, storage: int, actual: Bytes, baseline: Bytes) -> str | None:
+    """Compare with the reference where there is one, and else with the baseline."""
+    arrays = inputs.arrays_in(storage)
+    for index, array in arrays.items():
+        if index in inputs.expected:
+            found = _compare(inputs, array.dtype, array.numbers(actual), inputs.expected[index])
+            name = "reference"
+        elif inputs.is_exact:
+            found, name = _first_bit(actual, baseline, array.dtype), "baseline"
+        else:
+            found = _compare(inputs, array.dtype, array.numbers(actual), array.numbers(baseline))
+            name = "baseline"
+        if found:
+            return f"argument {index} differs from the {name}: {found}"
+    return None
+
+
+def is_all_nan(before: Bytes, after: Bytes, dtype: str) -> bool:
+    """Whether nothing but NaN was written. Usually the first piece settles it."""
+    piece = 1 << 20
+    for start in range(0, len(after), piece):
+        old, new = (flat_numbers(data[start : start + piece], dtype) for data in (before, after))
+        if new.dtype.kind not in "fc" or np.any((new != old) & ~np.isnan(new)):
+            return False
+    return bool(np.isnan(flat_numbers(after, dtype)).any())
+
+
+def _first_bit(actual: Bytes, baseline: Bytes, dtype: str) -> str | None:
+    unequal = actual != baseline
+    if not unequal.any():
+        return None
+    start = int(unequal.argmax()) // 16 * 16
+    new, old = (flat_numbers(data[start : start + 16], dtype) for data in (actual, baseline))
+    return f"from byte {start} it has {new.tolist()}, not {old.tolist()}"
+
+
+def _compare(
+    inputs: Inputs, dtype: str, actual: NDArray[Any], expected: NDArray[Any]
+) -> str | None:
+    expected = expected.reshape(actual.shape)
+    if actual.dtype.kind in "fc":
+        usual = 0 if inputs.has_tolerance else _USUAL_TOLERANCE.get(dtype, _SINGLE_TOLERANCE)
+        wide = actual.astype(np.promote_types(actual.dtype, np.float32), copy=False)
+        wrong = ~np.isclose(
+            wide, expected, inputs.rtol or usual, inputs.atol or usual, equal_nan=True
+        )
+    else:
+        wrong = actual != expected
+    if not wrong.any():
+        return None
+    count, at = int(wrong.sum()), int(wrong.argmax())
+    return f"{count:,} elements do; element {at} is {actual.flat[at]}, not {expected.flat[at]}"

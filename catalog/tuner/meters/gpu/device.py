@@ -1,0 +1,201 @@
+"""The few things that the tuner asks of a GPU, through cuda-python's driver bindings."""
+
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from catalog.base.errors import TuningError, missing_extra
+from catalog.tuner.evaluation import CandidateError
+from catalog.tuner.meters.gpu.arrays import Bytes
+from catalog.tuner.meters.gpu.launch import Triple
+
+try:
+    from cuda.bindings import driver
+except ImportError:
+    raise missing_extra("gpu", "Timing a kernel") from None
+
+_WORD = 16
+_FLAGS = 4096  # the gate's, then one for each comparison in flight
+# These refuse one call and leave the context usable.
+_HARMLESS = (
+    "INVALID_VALUE",
+    "LAUNCH_OUT_OF_RESOURCES",
+    "INVALID_IMAGE",
+    "NO_BINARY_FOR_GPU",
+    "NOT_FOUND",
+)
+
+
+def call(function: Callable[..., Any], *arguments: object) -> Any:
+    status, *results = function(*arguments)
+    if status != driver.CUresult.CUDA_SUCCESS:
+        detail = f"{function.__name__} gave {status.name}."
+        raise CandidateError("unlaunchable" if status.name.endswith(_HARMLESS) else "crash", detail)
+    return results[0] if results else None
+
+
+class Kernel:
+    """A function with its launch shape and arguments bound."""
+
+    def __init__(
+        self,
+        function: Any,
+        grid: Triple,
+        block: Triple,
+        shared: int,
+        arguments: Sequence[bytes],
+        stream: Any,
+    ) -> None:
+        self._values = [ctypes.create_string_buffer(argument) for argument in arguments]
+        self._table = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, self._values))
+        self._launch = (function, *grid, *block, shared, stream, ctypes.addressof(self._table), 0)
+
+    def __call__(self) -> None:
+        call(driver.cuLaunchKernel, *self._launch)
+
+
+class Device:
+    def __init__(self) -> None:
+        try:
+            call(driver.cuInit, 0)
+            self._device = call(driver.cuDeviceGet, 0)
+        except (RuntimeError, CandidateError) as error:
+            cause = error if isinstance(error, CandidateError) else "No NVIDIA driver was found."
+            raise TuningError(
+                f"There is no usable GPU. {cause} Check `nvidia-smi`, or choose an objective "
+                "that needs none, such as spills."
+            ) from None
+        self.name: str = call(driver.cuDeviceGetName, 128, self._device).split(b"\0")[0].decode()
+        self.bus_id: str = (
+            call(driver.cuDeviceGetPCIBusId, 32, self._device).split(b"\0")[0].decode()
+        )
+        major, minor = (
+            self._attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR")
+        )
+        self.architecture = f"sm_{major}{minor}"
+
+    def open(self) -> None:
+        """Apart from the above, so that the compiler can start while this is under way."""
+        call(driver.cuCtxSetCurrent, call(driver.cuDevicePrimaryCtxRetain, self._device))
+        self._stream = call(driver.cuStreamCreate, 0)
+        support = call(
+            driver.cuModuleLoadData, Path(__file__).with_name("support.ptx").read_bytes() + b"\0"
+        )
+        self._differ, gate = (
+            call(driver.cuModuleGetFunction, support, n) for n in (b"differ", b"gate")
+        )
+        self._flags_address = int(
+            call(driver.cuMemHostAlloc, 4 * _FLAGS, driver.CU_MEMHOSTALLOC_DEVICEMAP)
+        )
+        self._flags = (ctypes.c_uint32 * _FLAGS).from_address(self._flags_address)
+        self._gate = Kernel(
+            gate, (1, 1, 1), (1, 1, 1), 0, [pointer(self._flags_address)], self._stream
+        )
+        self._grid = (8 * self._attribute("MULTIPROCESSOR_COUNT"), 1, 1)
+        self._events: list[Any] = []
+        self._recorded = 0
+
+    def allocate(self, size: int) -> int:
+        """Padded with zeros to whole words, which `differing` compares."""
+        padded = max(_words(size), 1) * _WORD
+        try:
+            address = int(call(driver.cuMemAlloc, padded))
+        except CandidateError as error:
+            raise TuningError(
+                f"The GPU must hold each array up to three times, and {error} Use smaller ones."
+            ) from None
+        call(driver.cuMemsetD8Async, address, 0, padded, self._stream)
+        return address
+
+    def upload(self, address: int, data: Bytes) -> None:
+        call(driver.cuMemcpyHtoDAsync, address, data.ctypes.data, len(data), self._stream)
+        self.wait()
+
+    def download(self, address: int, size: int) -> Bytes:
+        data = np.empty(size, np.uint8)
+        call(driver.cuMemcpyDtoHAsync, data.ctypes.data, address, size, self._stream)
+        self.wait()
+        return data
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        call(driver.cuMemcpyDtoDAsync, target, source, _words(size) * _WORD, self._stream)
+
+    def differing(self, pairs: Sequence[tuple[int, int, int]]) -> list[bool]:
+        """For each two addresses and a size, whether any bit differs."""
+        for slot, pair in enumerate(pairs, start=2):
+            self._flags[slot] = 0
+            self._comparison(*pair, slot)()
+        self.wait()
+        return [bool(self._flags[slot]) for slot in range(2, len(pairs) + 2)]
+
+    @cached_property
+    def flush_l2(self) -> Kernel:
+        """Reads twice the cache's size. Writes would be left for the next kernel to evict."""
+        size = self._attribute("L2_CACHE_SIZE")
+        return self._comparison(self.allocate(size), self.allocate(size), size, 1)
+
+    @contextmanager
+    def loaded(
+        self,
+        cubin: bytes,
+        symbol: str,
+        grid: Triple,
+        block: Triple,
+        shared: int,
+        arguments: Sequence[bytes],
+    ) -> Iterator[Kernel]:
+        module = call(driver.cuModuleLoadData, cubin)
+        try:
+            function = call(driver.cuModuleGetFunction, module, symbol.encode())
+            if shared:
+                limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                call(driver.cuFuncSetAttribute, function, limit, shared)
+            yield Kernel(function, grid, block, shared, arguments, self._stream)
+        finally:
+            driver.cuModuleUnload(module)  # after a fault this fails too, and must not hide it
+
+    @contextmanager
+    def gated(self) -> Iterator[None]:
+        """Hold the GPU back until all is queued, so that no event times the host's delays."""
+        self._flags[0] = self._recorded = 0
+        self._gate()
+        try:
+            yield
+        finally:
+            self._flags[0] = 1
+        self.wait()
+
+    def event(self) -> Any:
+        """Record an event, which is good until the next gate."""
+        if self._recorded == len(self._events):
+            self._events.append(call(driver.cuEventCreate, 0))
+        self._recorded += 1
+        call(driver.cuEventRecord, self._events[self._recorded - 1], self._stream)
+        return self._events[self._recorded - 1]
+
+    def milliseconds(self, start: Any, end: Any) -> float:
+        return float(call(driver.cuEventElapsedTime, start, end))
+
+    def wait(self) -> None:
+        call(driver.cuStreamSynchronize, self._stream)
+
+    def _comparison(self, left: int, right: int, size: int, slot: int) -> Kernel:
+        arguments = map(pointer, (left, right, _words(size), self._flags_address + 4 * slot))
+        return Kernel(self._differ, self._grid, (256, 1, 1), 0, list(arguments), self._stream)
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(call(driver.cuDeviceGetAttribute, attribute, self._device))
+
+
+def pointer(address: int) -> bytes:
+    return address.to_bytes(8, "little")
+
+
+def _words(size: int) -> int:
+    return -(-size // _WORD)

@@ -1,0 +1,108 @@
+"""Time kernels in a process that is started afresh whenever a candidate takes it down."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from catalog.base import files, limits
+from catalog.base.errors import TuningError
+from catalog.tuner.evaluation import Built, CandidateError, Effort, Meter
+from catalog.tuner.meters.gpu.arrays import Inputs
+from catalog.tuner.meters.worker import Worker
+
+GPU_OBJECTIVES = ("time", "energy")
+_LEAST_TIMEOUT_SECONDS = 5.0
+
+
+class GpuMeter(Meter):
+    def __init__(
+        self, inputs: Inputs, objectives: Sequence[str], cold: bool, timeout: float | None
+    ) -> None:
+        self._inputs, self._cold, self._timeout = inputs, cold, timeout
+        self.objectives = GPU_OBJECTIVES if "energy" in objectives else ("time",)
+        self.effort = Effort(3, 3, 9) if objectives[0] == "energy" else Effort(10, 11, 61)
+        self.check = describe_check(inputs)
+        self._baseline: Built | None = None
+        self._worker = Worker(_bench)
+        self._cleanup = ExitStack()
+        with self._worker.closed_on_failure():
+            self.gpu, self.architecture = self._worker.call(
+                "describe", timeout=limits.WORKER_START_SECONDS
+            )
+        # The context and the uploads take about as long as the front end, so they run beside it.
+        self._folder = self._cleanup.enter_context(files.scratch_folder())
+        self._loading: Future[None] = self._cleanup.enter_context(ThreadPoolExecutor(1)).submit(
+            self._load
+        )
+
+    def start(self, baseline: Built) -> dict[str, float]:
+        self._loading.result()
+        self._baseline = baseline
+        values: dict[str, float] = self._worker.call(
+            "start", baseline.payload, timeout=max(self._timeout or 0, limits.CANDIDATE_SECONDS)
+        )
+        self._timeout = self._timeout or _LEAST_TIMEOUT_SECONDS + values["time"] / 10
+        return values
+
+    def measure(self, built: Built) -> dict[str, float]:
+        values: dict[str, float] = self._call("measure", built.payload, samples=1)
+        return values
+
+    def compare(self, builds: Sequence[Built], objective: str, rounds: int) -> list[list[float]]:
+        payloads = [built.payload for built in builds]
+        samples: list[list[float]] = self._call(
+            "compare", payloads, objective, rounds, samples=rounds * len(builds)
+        )
+        return samples
+
+    def close(self) -> None:
+        self._worker.close()
+        self._cleanup.close()
+
+    def _load(self) -> None:
+        """Through files: they are quicker than a pipe, and are still there for a restart."""
+        paths = [self._folder / f"{index}.npy" for index in range(len(self._inputs.storages))]
+        for path, storage in zip(paths, self._inputs.storages, strict=True):
+            if not path.exists():
+                with files.writing(path):
+                    np.save(path, storage)
+        bare, energy = replace(self._inputs, storages=[]), "energy" in self.objectives
+        self._worker.call(
+            "load", bare, paths, self._cold, energy, timeout=limits.WORKER_START_SECONDS
+        )
+
+    def _call(self, method: str, *arguments: object, samples: int) -> Any:
+        if not self._worker.alive and self._baseline:
+            try:
+                self._worker = Worker(_bench)
+                self._load()
+                self.start(self._baseline)
+            except CandidateError as error:
+                raise TuningError(
+                    f"The GPU did not recover from a candidate: {error} Run this again to resume."
+                ) from None
+        return self._worker.call(
+            method, *arguments, timeout=self._timeout and self._timeout * samples
+        )
+
+
+def describe_check(inputs: Inputs) -> str:
+    if inputs.is_exact:
+        return "every array, bit for bit against the baseline's"
+    standard = "the reference" if inputs.expected else "the baseline's"
+    tolerance = (
+        f"rtol={inputs.rtol or 0:g}, atol={inputs.atol or 0:g}"
+        if inputs.has_tolerance
+        else "its type's usual tolerance"
+    )
+    return f"every array against {standard}, within {tolerance}"
+
+
+def _bench() -> object:
+    from catalog.tuner.meters.gpu.bench import Bench
+
+    return Bench()

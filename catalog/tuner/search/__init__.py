@@ -1,0 +1,1 @@
+"""The search loop, its strategies, its journal, and the confirmation of its winner."""
