@@ -3,11 +3,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 FRAMEWORKS := .venv-frameworks/bin
 export CIQ_TOOLCHAIN_DIR := $(CURDIR)/.tools/toolchains
+unexport PYTHONDONTWRITEBYTECODE  # the tests start hundreds of Python processes
 export PATH := $(CURDIR)/.tools/peers/bin:$(PATH)
 
 # The tests probe the versions on both sides of each known boundary.
 TEST_COMPILERS := nvcc-13.3.73 nvrtc-13.3.33 nvrtc-11.8.89 tileiras-13.3.36 \
-	ptxas-12.0.140 ptxas-12.4.131 ptxas-12.8.93 ptxas-12.9.86 ptxas-13.2.86
+	ptxas-12.0.140 ptxas-12.4.131 ptxas-12.8.93 ptxas-12.9.86 ptxas-13.2.86 nvcc-13.5.37
 
 .PHONY: demo test lint test-frameworks compilers peers generate
 
@@ -31,8 +32,9 @@ compilers: .venv/ready
 	@for each in $(TEST_COMPILERS); do \
 		$(BIN)/ciq-catalog toolchain install $${each%-*} $${each#*-} >/dev/null || exit; done
 
-# GitHub's own client, and actionlint. Without them, their tests are skipped.
-peers:
+# GitHub's own client, actionlint and nvcc 12, which no wheel holds. Without them, their tests skip.
+peers: .venv/ready
+	$(BIN)/ciq-catalog toolchain install nvcc 12.4.131 >/dev/null
 	test -x .tools/peers/bin/gh || micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/peers" \
 		--override-channels --channel conda-forge gh actionlint
 

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from catalog.base.errors import CatalogError, CatalogWarning
+from catalog.base.version import VERSION
 
 if TYPE_CHECKING:
     from catalog.api import tune, tune_kernel
@@ -13,27 +14,52 @@ if TYPE_CHECKING:
         NvrtcSearchSpace,
         PtxasSearchSpace,
         TileirasSearchSpace,
+        list_tags,
     )
+    from catalog.controls.candidate import Candidate
+    from catalog.controls.space import SearchSpace
     from catalog.publisher.publishing import publish
+    from catalog.schema.recipe import Recipe
+    from catalog.schema.run import Result
 
+__version__ = VERSION
 __all__ = [
+    "Candidate",
     "CatalogError",
     "CatalogWarning",
     "LocalSearchSpaceBin",
     "NvccSearchSpace",
     "NvrtcSearchSpace",
     "PtxasSearchSpace",
+    "Recipe",
+    "Result",
+    "SearchSpace",
     "TileirasSearchSpace",
+    "__version__",
+    "list_tags",
     "publish",
     "tune",
     "tune_kernel",
 ]
 
-_HOMES = {"tune": "api", "tune_kernel": "api", "publish": "publisher.publishing"}
+_HOMES = {
+    "Candidate": "controls.candidate",
+    "Recipe": "schema.recipe",
+    "Result": "schema.run",
+    "SearchSpace": "controls.space",
+    "publish": "publisher.publishing",
+    "tune": "api",
+    "tune_kernel": "api",
+}
+
+if not TYPE_CHECKING:  # or type checkers would accept any misspelt name
+
+    def __getattr__(name: str) -> Any:
+        # Imported on first use, so that a cache hit pays for neither the tuner nor the publisher.
+        if name not in __all__:
+            raise AttributeError(f"module 'catalog' has no attribute {name!r}")
+        return getattr(import_module(f"catalog.{_HOMES.get(name, 'client.providers')}"), name)
 
 
-def __getattr__(name: str) -> Any:
-    # Imported on first use, so that a cache hit pays for neither the tuner nor the publisher.
-    if name not in __all__:
-        raise AttributeError(f"module 'catalog' has no attribute {name!r}")
-    return getattr(import_module(f"catalog.{_HOMES.get(name, 'client.providers')}"), name)
+def __dir__() -> list[str]:
+    return __all__

@@ -1,4 +1,4 @@
-from catalog.cli import main
+from catalog.cli.entry import run
 
 if __name__ == "__main__":
-    main(prog_name="ciq-catalog")
+    run()

@@ -2,81 +2,160 @@
 
 import os
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from catalog.base.errors import InputError
+from catalog.base.keywords import with_checked_keywords
 from catalog.client.providers import Provider
 from catalog.compilers.program import source_file
-from catalog.jobs import spaces
-from catalog.jobs.command import Subject
-from catalog.jobs.kernel import Options, SearchOptions, kernel_job
+from catalog.compilers.request import ProgramRequest
+from catalog.controls.candidate import Candidate
+from catalog.controls.rendering import Values
+from catalog.controls.space import SearchSpace
+from catalog.jobs.function import function_job
+from catalog.jobs.kernel import launch_job
+from catalog.jobs.options import KernelOptions, PathLike, SearchOptions
+from catalog.schema.recipe import Scalar
 from catalog.schema.run import Result
-from catalog.schema.space import SearchSpace
 from catalog.schema.versions import FRONTENDS
-from catalog.tuner.meters.function import (
-    OBJECTIVE,
-    FunctionBuilder,
-    FunctionMeter,
-    Objective,
-    identity_of,
-)
-from catalog.tuner.search.domain import Values
-from catalog.tuner.search.job import Job
+from catalog.tuner.parameters import checked_parameters
 
 if TYPE_CHECKING:
     from catalog.tuner.meters.gpu.arrays import Inputs
-    from catalog.tuner.meters.gpu.launch import Shape
 
-Reference = Callable[..., Any]
+Shape = int | Sequence[int] | Callable[[Values], int | Sequence[int]]
 
 
+@with_checked_keywords
 def tune(
-    objective: Objective, space: Provider | SearchSpace, *, workers: int = 1, **options: Any
+    objective: Callable[[Candidate], float],
+    space: Provider | SearchSpace,
+    *,
+    workers: int = 1,
+    parameters: Mapping[str, Iterable[Scalar]] | None = None,
+    budget: int | None = None,
+    seconds: float | None = None,
+    seed: int = 0,
+    strategy: str = "climb",
+    timeout: float | None = None,
+    flags_only: bool = False,
+    output: PathLike | None = None,
 ) -> Result:
-    """Minimise `objective(candidate)` over a search space and any `parameters`.
+    """Minimise `objective(candidate)` over a search space and any parameters of your own.
 
-    The objective runs in worker processes, `workers` calls at a time; keep that at 1 if it times
-    anything. Other options: parameters, budget, seconds, seed, strategy, timeout, flags_only and
-    output.
+    Args:
+        objective: Returns a candidate's cost. It runs in a worker process, and checks its own
+            results.
+        space: A provider such as `PtxasSearchSpace()`, or the space that one loaded.
+        workers: Calls of the objective at a time. Keep it at 1 if the objective times anything.
+        parameters: Values to search too, by name. The first of each is the baseline's.
+        budget: The most candidates to try. By default 200, unless there is `seconds`.
+        seconds: The longest time to search.
+        seed: For the strategy's random choices.
+        strategy: `climb`, or `optuna`.
+        timeout: Seconds for one candidate. By default, a generous multiple of the baseline's.
+        flags_only: Leave out the controls that are written into PTX.
+        output: A run folder to write, and to resume from.
+
+    Example:
+        >>> def size(candidate):
+        ...     return len(candidate.compile("kernel.cu", arch="sm_90", block=256))
+        >>> tune(size, PtxasSearchSpace(version="auto"), budget=20).recipe.controls
     """
-    settings = SearchOptions(**options)
-    if workers < 1:
-        raise InputError(f"workers is {workers}. Give 1 or more.")
-    meter = FunctionMeter(objective, workers, settings.timeout)
-    builder = FunctionBuilder(*spaces.load(space), settings.parameters, meter, settings.flags_only)
-    identity = {"objective": identity_of(objective)}
-    return settings.run(Job(builder, meter, (OBJECTIVE,), identity=identity))
+    options = SearchOptions(
+        parameters=checked_parameters(parameters),
+        budget=budget,
+        seconds=seconds,
+        seed=seed,
+        strategy=strategy,
+        timeout=timeout,
+        flags_only=flags_only,
+        output=output,
+    )
+    with function_job(objective, space, workers, options) as job:
+        return job.search(options)
 
 
+@with_checked_keywords
 def tune_kernel(
-    source: str | os.PathLike[str],
+    source: PathLike,
     kernel: str | None,
-    grid: "Shape",
-    block: "Shape",
+    grid: Shape,
+    block: Shape,
     args: Sequence[Any],
     *,
     shared_memory: int | Callable[[Values], int] = 0,
     rtol: float | None = None,
     atol: float | None = None,
-    reference: Reference | None = None,
+    reference: Callable[..., Mapping[int, Any]] | None = None,
     arch: str | None = None,
-    compiler: str | os.PathLike[str] | None = None,
+    compiler: PathLike | None = None,
     frontend: str = "nvcc",
     arguments: Sequence[str] = (),
-    **options: Any,
+    parameters: Mapping[str, Iterable[Scalar]] | None = None,
+    budget: int | None = None,
+    seconds: float | None = None,
+    seed: int = 0,
+    strategy: str = "climb",
+    timeout: float | None = None,
+    flags_only: bool = False,
+    output: PathLike | None = None,
+    objectives: str | Sequence[str] = (),
+    space: Provider | SearchSpace | None = None,
+    variant: str = "default",
+    tag: str = "latest",
+    ptxas_versions: str | Sequence[str] = (),
+    acf: PathLike | Sequence[PathLike] = (),
+    allow: str | Sequence[str] = (),
+    l2: str = "warm",
+    jobs: int | None = None,
+    ray: str | None = None,
 ) -> Result:
-    """Make one kernel of a `.cu` or `.ptx` file, or of source text, faster on this GPU.
+    """Make one kernel faster on this GPU.
 
-    `args` are NumPy, CuPy or torch arrays and scalars; they are copied and never changed. Output
-    must equal the baseline's bit for bit, unless there is a tolerance or a `reference(*args)`,
-    which returns `{position: expected array}`. docs/tuning.md lists the other options.
+    The output must equal the baseline's bit for bit, unless there is a tolerance or a reference.
+    The keywords from `parameters` to `output` are those of `tune`, and docs/tuning.md has the rest.
+
+    Args:
+        source: The path of a `.cu` or `.ptx` file, or its text.
+        kernel: A C++ name, a signature or a mangled name. None will do for a source with one.
+        grid: A number, up to three, or a function of the parameters' values.
+        block: The same, for the threads in a block.
+        args: NumPy, CuPy or torch arrays, and scalars. They are copied, and never changed.
+        shared_memory: Dynamic shared memory in bytes, or a function of the parameters' values.
+        rtol: A relative tolerance.
+        atol: An absolute tolerance.
+        reference: A function of `args` that returns `{position: expected array}`.
+
+    Example:
+        >>> source = "__global__ void twice(float* x) { x[blockIdx.x * 256 + threadIdx.x] *= 2; }"
+        >>> tune_kernel(source, "twice", 4096, 256, [np.ones(1 << 20, np.float32)]).speedup
     """
     from catalog.tuner.meters.gpu.arrays import to_inputs
     from catalog.tuner.meters.gpu.launch import Launch
 
-    settings = Options(**options)
+    options = KernelOptions(
+        parameters=checked_parameters(parameters),
+        budget=budget,
+        seconds=seconds,
+        seed=seed,
+        strategy=strategy,
+        timeout=timeout,
+        flags_only=flags_only,
+        output=output,
+        objectives=objectives,
+        space=space,
+        variant=variant,
+        tag=tag,
+        ptxas_versions=ptxas_versions,
+        acf=[acf] if isinstance(acf, os.PathLike) else acf,
+        allow=allow,
+        l2=l2,
+        jobs=jobs,
+        ray=ray,
+    )
     if frontend not in FRONTENDS:
         raise InputError(f"frontend is {frontend!r}. Choose nvcc or nvrtc.")
     if isinstance(arguments, str):
@@ -86,11 +165,11 @@ def tune_kernel(
     if reference:
         _expect(inputs, reference(*args))
     with source_file(source) as path:
-        subject = Subject(
+        request = ProgramRequest(
             path, arch, kernel, arguments, Path(compiler) if compiler else None, frontend
         )
-        with kernel_job(subject.open, Launch(grid, block, shared_memory, inputs), settings) as job:
-            return settings.run(job)
+        with launch_job(request, Launch(grid, block, shared_memory, inputs), options) as job:
+            return job.search(options)
 
 
 def _expect(inputs: "Inputs", expected: object) -> None:

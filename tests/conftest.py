@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 from catalog.base import limits
 from catalog.base.gpu import gpu_architecture
 from catalog.compilers import discovery
-from catalog.compilers.compiler import identify
+from catalog.compilers.discovery import identify
 from tests.support import TOOLCHAINS
 from tests.support.github import GitHub
 from tests.support.servers import FileServer
@@ -28,6 +28,8 @@ NOBODY = "http://127.0.0.1:9"  # no default may lead a test to another host
 def pytest_configure():
     # A shell's background job ignores Ctrl-C, and the processes that tests interrupt would too.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if hasattr(signal, "SIGHUP"):  # the same goes for a hang-up under nohup
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def pytest_runtest_setup(item):

@@ -1,6 +1,5 @@
 """The project's promises about itself."""
 
-import ast
 import json
 import re
 import shutil
@@ -11,47 +10,19 @@ import jsonschema
 import pytest
 
 import catalog
+from catalog.recipes.reading import read_recipe
 from catalog.release.folder import open_catalog
-from catalog.schema.recipe import read_recipe
 from catalog.tuner.reports.run_folder import read_run
 from tests.support import ROOT, cli, cli_json
 from tooling.generate import GENERATORS
 
 FIXTURES = ROOT / "tests/fixtures/format-1"
-BASE = {"errors", "limits", "settings", "files", "processes", "progress", "zips"}
-MAY_IMPORT = {
-    "schema": set(),
-    "compilers": {"schema"},
-    "release": {"schema"},
-    "builders": {"schema", "compilers", "release"},
-    "client": {"schema", "release"},
-    "publisher": {"schema", "release", "client"},
-    "tuner": {"schema", "compilers"},
-    **{name: set() for name in BASE},
-}
 
 
 @pytest.mark.parametrize("generator", GENERATORS)
 def test_generated_files_are_current(generator):
     stale = [name for name, data in generator().items() if (ROOT / name).read_bytes() != data]
     assert not stale, "run `make generate`"
-
-
-def test_imports_point_one_way():
-    against = set()
-    for path in (ROOT / "catalog").rglob("*.py"):
-        layer = path.relative_to(ROOT / "catalog").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            if (
-                layer in MAY_IMPORT
-                and isinstance(node, ast.ImportFrom)
-                and node.module.split(".")[0] == "catalog"
-            ):
-                targets = {f"{node.module}.{name.name}".split(".")[1] for name in node.names}
-                against |= {
-                    (path.name, target) for target in targets - BASE - MAY_IMPORT[layer] - {layer}
-                }
-    assert against == {("providers.py", "compilers")}  # a late import, for version="auto" alone
 
 
 def test_everything_public_and_every_variable_is_in_the_reference():

@@ -10,31 +10,35 @@ import tempfile
 import time
 from pathlib import Path
 
+from catalog.controls.candidate import Axis
+from catalog.jobs.job import Job
 from catalog.schema.recipe import Recipe
-from catalog.tuner.evaluation import Builder, Built, Meter
-from catalog.tuner.search.domain import Dimension, Domain, key_of
-from catalog.tuner.search.job import Job
+from catalog.tuner.domain import Dimension, Domain
+from catalog.tuner.meters.meter import Meter
+from catalog.tuner.tunables.tunable import Prepared, Tunable
 
 TRIALS = 10_000
 
 
-class Instant(Builder):
-    def build(self, candidate):
-        figures = {"registers": 32 + len(candidate), "spills": 0, "code-size": 4096}
-        return Built(key_of(candidate).decode(), figures, candidate)
+class Instant(Tunable):
+    def prepare(self, candidate):
+        figures = {"registers": 32 + len(candidate.settings), "spills": 0, "code-size": 4096}
+        return Prepared(candidate.label, figures, candidate.record)
 
     def domain(self):
-        return Domain([Dimension(f"control{n}", tuple(range(1, 81))) for n in range(40)])
+        return Domain(
+            [Dimension(Axis("control", f"control{n}"), tuple(range(1, 81))) for n in range(40)]
+        )
 
     def recipe(self, candidate):
-        return Recipe(parameters=candidate)
+        return Recipe(parameters=candidate.record)
 
 
 class Rugged(Meter):
     objectives = ("time",)
 
     def measure(self, built):
-        gains = (random.Random(repr(move)).gauss(0, 0.01) for move in built.payload.items())
+        gains = (random.Random(repr(move)).gauss(0, 0.01) for move in built.runnable.items())
         return {"time": 1 + sum(gains)}
 
 

@@ -22,7 +22,10 @@ from catalog.base.processes import cores, thread_pool
 from catalog.code.cubin import Cubin
 from catalog.code.occupancy import register_steps
 from catalog.compilers import discovery, nvrtc
-from catalog.recipes.applying import apply_recipe
+from catalog.compilers.request import ProgramRequest
+from catalog.controls import rendering
+from catalog.recipes.rebuilding import rebuild
+from catalog.recipes.toolchain import as_tuned
 from tooling.kernels import FOLDER, LAUNCHES
 
 GRACE_SECONDS = 0.5  # Kernel Tuner takes its own start out of the time limit
@@ -63,8 +66,10 @@ def ours(name, launch, scratch, options):
     source, began = FOLDER / f"{name}.cu", time.monotonic()
     result = tune_kernel(source, name, *launch, output=scratch / "run", **options)
     seconds = time.monotonic() - began
-    applied, functions = apply_recipe(scratch / "run/recipe.json", source), []
-    for index, each in enumerate((applied.baseline, applied.build)):
+    request, functions = ProgramRequest(source), []
+    program = as_tuned(request, result.recipe).open()
+    baseline = rendering.build(program.ptxas, program.lower(), {})
+    for index, each in enumerate((baseline, rebuild(scratch / "run/recipe.json", request).code)):
         (scratch / f"{index}.cubin").write_bytes(each.cubin)
         functions.append(cupy.RawModule(path=str(scratch / f"{index}.cubin")).get_function(name))
     gain, identical, milliseconds = timed_gain(*functions, *launch)

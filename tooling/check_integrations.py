@@ -21,7 +21,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from catalog.schema.recipe import read_recipe
+from catalog.recipes.reading import read_recipe
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 COMMAND = [sys.executable, "-m", "catalog"]

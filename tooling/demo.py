@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from catalog.base.gpu import gpu_architecture
-from catalog.compilers.compiler import identify
+from catalog.compilers.discovery import identify
 
 WORK = Path("build/demo")
 TAG = "search-spaces-2026.01.01-demo"

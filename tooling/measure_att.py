@@ -11,11 +11,12 @@ from pathlib import Path
 
 import triton
 
+from catalog.controls.candidate import Candidate
+from catalog.controls.registry import split_key
 from catalog.frameworks.triton import tune
-from catalog.schema.descriptions import split_key
+from catalog.jobs.job import STRATEGIES
 from catalog.tuner.search import confirmation
 from catalog.tuner.search.climbing import climb
-from catalog.tuner.search.job import STRATEGIES
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 import triton_attention
@@ -25,7 +26,7 @@ alone = defaultdict(list)  # control: its confirmed gains
 
 
 def climb_and_confirm_each(search, seed):
-    singles = search.evaluate(dict([move]) for move in search.domain.moves())
+    singles = search.evaluate(Candidate([each]) for each in search.domain.settings()).values()
     distinct = [
         t for t in singles if t.status == "ok" and t.fingerprint != search.baseline.fingerprint
     ]

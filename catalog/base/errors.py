@@ -29,6 +29,13 @@ class NoEntryError(NotFoundError):
     """A release has no entry for that compiler, version and variant."""
 
 
+class NoControlError(NotFoundError, KeyError):
+    """A search space has no control of that name."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would put the message in quotes
+
+
 class ClosedFormatError(VerificationError):
     """An asset is whole, but in a format that only another tuner reads."""
 
@@ -45,6 +52,10 @@ class AccessError(NetworkError):
     """A server wants credentials, or other ones."""
 
 
+class TooDeepError(NetworkError):
+    """A server will not list any more pages."""
+
+
 class StorageError(CatalogError, OSError):
     """A file could not be written."""
 
@@ -55,6 +66,14 @@ class CompilerError(CatalogError):
 
 class CompilerTimeoutError(CompilerError):
     """A compiler was stopped at its time limit."""
+
+
+class CompilerBreakdownError(CompilerError):
+    """A compiler was killed or ran out of room, which says nothing about its input."""
+
+
+class KeywordError(InputError, TypeError):
+    """A function was given a keyword that it does not take."""
 
 
 class RecipeError(CatalogError):

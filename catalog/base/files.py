@@ -21,6 +21,16 @@ from catalog.base.errors import (
 PARTIAL_PREFIX = ".partial-"
 
 
+def expand_user(path: str | os.PathLike[str]) -> Path:
+    """Expand a leading `~`. As in a shell, `~name` stays as it is if there is no such user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def storable(text: str) -> str:
+    """Text that JSON can hold. Each byte of a file name that is not UTF-8 becomes `?`."""
+    return text.encode(errors="replace").decode()
+
+
 def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
@@ -163,9 +173,10 @@ def scratch_folder(stem: Path | None = None) -> Iterator[Path]:
     """A private folder in the temporary one, or with a path that starts as `stem` does."""
     import tempfile
 
-    if stem:
-        stem.parent.mkdir(parents=True, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix=stem.name if stem else "ciq-", dir=stem and stem.parent))
+    with writing(stem or Path("a temporary folder")):
+        parent = stem.parent if stem else Path(tempfile.gettempdir())
+        parent.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix=stem.name if stem else "ciq-", dir=parent)).absolute()
     try:
         yield folder
     finally:

@@ -1,21 +1,50 @@
-"""Whether this machine has a GPU, asked of the driver with nothing else installed."""
+"""What the NVIDIA driver says of this machine, asked with nothing else installed."""
 
 import ctypes
+from contextlib import suppress
 from functools import cache
 
 _MAJOR, _MINOR = 75, 76  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_*
+_OLDEST_DRIVER = 12  # CUDA's major version
 
 
 @cache
 def gpu_architecture() -> str | None:
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return None
+    """The architecture of the first visible GPU, if there is one."""
+    driver = _driver()
     major, minor = ctypes.c_int(), ctypes.c_int()
     failed = (
-        driver.cuInit(0)
+        driver is None
+        or driver.cuInit(0)
         or driver.cuDeviceGetAttribute(ctypes.byref(major), _MAJOR, 0)
         or driver.cuDeviceGetAttribute(ctypes.byref(minor), _MINOR, 0)
     )
     return None if failed else f"sm_{major.value}{minor.value}"
+
+
+def driver_problem() -> str | None:
+    """Why the installed cuda-bindings cannot rely on this driver, with the fix."""
+    from importlib import metadata
+
+    driver, number = _driver(), ctypes.c_int()
+    if driver is None or driver.cuDriverGetVersion(ctypes.byref(number)):
+        return None
+    major, minor = number.value // 1000, number.value % 1000 // 10
+    supports = f"The NVIDIA driver supports CUDA {major}.{minor}"
+    if major < _OLDEST_DRIVER:
+        return f"{supports}, and timing needs CUDA {_OLDEST_DRIVER}.0 (driver 525). Update it."
+    with suppress(metadata.PackageNotFoundError):
+        bindings = metadata.version("cuda-bindings")
+        if int(bindings.partition(".")[0]) > major:
+            return (
+                f"{supports}, which is too old for cuda-bindings {bindings}. Update the driver, "
+                f"or run: pip install 'cuda-bindings=={major}.*'"
+            )
+    return None
+
+
+def _driver() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None

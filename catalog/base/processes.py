@@ -1,40 +1,57 @@
-"""The one way to run a program: with a time limit, and leaving no child behind."""
+"""The one way to run a program: within limits on time and output, leaving no child behind."""
 
 import os
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import IO
 
 from catalog.base import limits
 from catalog.base.errors import InputError
 
 _running: dict[int, int] = {}  # thread -> the process that it waits for
+_this_thread = threading.local()  # in a pool's thread, `abandoned` is set once the pool is left
+_DRAIN_SECONDS = 1.0  # how long a daemon that outlives a program may keep its output open
+
+# Waits for its input to close, which happens even when this process is killed outright. It then
+# ends a process group, and touches any files that follow the group's number.
+_WATCHDOG = 'read -r _; kill -s KILL -- "-$0"; [ $# = 0 ] || { sleep 1; touch -c -- "$@"; }'
 
 
 @dataclass(frozen=True)
 class Finished:
+    """How a program ended, and what it printed."""
+
     status: int | None  # None: stopped at the time limit
-    stdout: str
-    stderr: str
+    raw_stdout: bytes
+    raw_stderr: bytes
+    printed_too_much: bool = False
 
     @property
     def ok(self) -> bool:
-        return self.status == 0
+        return self.status == 0 and not self.printed_too_much
+
+    @property
+    def stdout(self) -> str:
+        return self.raw_stdout.decode(errors="replace")
 
     @property
     def output(self) -> str:
-        return self.stdout + self.stderr
+        return self.stdout + self.raw_stderr.decode(errors="replace")
 
     @property
     def failure(self) -> str:
         """What went wrong, with the end of the output."""
-        if self.status is None:
+        if self.printed_too_much:
+            cause = f"printed more than the limit of {limits.OUTPUT_BYTES:,} bytes"
+        elif self.status is None:
             cause = "ran past its time limit"
         elif self.status < 0:
             cause = f"was ended by signal {-self.status}"
@@ -48,39 +65,42 @@ def run(
     *,
     timeout: float | None = limits.COMPILE_SECONDS,
     cwd: Path | None = None,
-    env: Mapping[str, str] | None = None,
+    env: Mapping[str, str | None] | None = None,
     stdin: bytes = b"",
     attached: bool = False,
 ) -> Finished:
-    """Run a command with `env` added. An attached one shares our terminal and streams."""
-    pipe = None if attached else subprocess.PIPE
-    try:
-        process = subprocess.Popen(
-            command,
-            cwd=cwd,
-            env={**os.environ, **env} if env else None,
-            stdin=pipe if stdin or attached else subprocess.DEVNULL,
-            stdout=pipe,
-            stderr=pipe,
-            start_new_session=not attached,
-        )
-    except OSError as error:
-        raise InputError(f"Cannot run {command[0]}: {error.strerror}. Check the path.") from None
-    _running[threading.get_ident()] = process.pid
-    with process:
+    """Run a command to its end, and then end whatever it left running.
+
+    `env` is laid over our own environment, and a value of None removes a variable. An attached
+    command shares our terminal and streams, and its output is not collected.
+    """
+    return _finish(_start(command, cwd, env, stdin, attached), timeout, stdin)
+
+
+def run_shell(
+    command: str,
+    *,
+    timeout: float | None,
+    env: Mapping[str, str | None] | None = None,
+    touch_if_killed: Sequence[Path] = (),
+) -> Finished:
+    """Run a user's shell command, which is ended even if this process is killed meanwhile."""
+    process = _start(["sh", "-c", command], None, env, b"", attached=False)
+    with subprocess.Popen(
+        ["sh", "-c", _WATCHDOG, str(process.pid), *touch_if_killed],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ) as watchdog:
         try:
-            stdout, stderr = process.communicate(stdin or None, waitable(timeout))
-            status: int | None = process.returncode
-        except subprocess.TimeoutExpired as expired:
-            stdout, stderr, status = expired.stdout or b"", expired.stderr or b"", None
+            return _finish(process, timeout, b"")
         finally:
-            del _running[threading.get_ident()]
-            process.kill()
-            kill_group(process.pid)
-    return Finished(status, *((text or b"").decode(errors="replace") for text in (stdout, stderr)))
+            watchdog.kill()
 
 
 def waitable(timeout: float | None) -> float | None:
+    """A timeout that the operating system accepts, however long the given one is."""
     return timeout and min(timeout, limits.LONGEST_WAIT_SECONDS)
 
 
@@ -98,11 +118,105 @@ def cores() -> int:
 def thread_pool(size: int) -> Iterator[ThreadPoolExecutor]:
     """A pool that, when left, drops its queue and ends the programs that it still runs."""
     threads: list[int] = []
-    pool = ThreadPoolExecutor(size, initializer=lambda: threads.append(threading.get_ident()))
+    abandoned = threading.Event()
+
+    def enrol() -> None:
+        threads.append(threading.get_ident())
+        _this_thread.abandoned = abandoned
+
+    pool = ThreadPoolExecutor(size, initializer=enrol)
     try:
         yield pool
     finally:
+        abandoned.set()
         pool.shutdown(wait=False, cancel_futures=True)
         for thread in threads:
             if leader := _running.get(thread):
                 kill_group(leader)
+
+
+def _start(
+    command: Sequence[str | Path],
+    cwd: Path | None,
+    env: Mapping[str, str | None] | None,
+    stdin: bytes,
+    attached: bool,
+) -> "subprocess.Popen[bytes]":
+    pipe = None if attached else subprocess.PIPE
+    variables = {**os.environ, **(env or {})}
+    try:
+        return subprocess.Popen(
+            command,
+            bufsize=0,
+            cwd=cwd,
+            env={name: value for name, value in variables.items() if value is not None},
+            stdin=pipe if stdin or attached else subprocess.DEVNULL,
+            stdout=pipe,
+            stderr=pipe,
+            start_new_session=not attached,
+        )
+    except OSError as error:
+        raise InputError(f"Cannot run {command[0]}: {error.strerror}. Check the path.") from None
+
+
+def _finish(process: "subprocess.Popen[bytes]", timeout: float | None, stdin: bytes) -> Finished:
+    """Wait for the program itself: a child in its background may hold its streams for ever."""
+    timed_out = threading.Event()
+
+    def stop_at_time_limit() -> None:
+        timed_out.set()
+        _kill(process)
+
+    stdout, stderr = bytearray(), bytearray()
+    clock = threading.Timer(waitable(timeout) or limits.LONGEST_WAIT_SECONDS, stop_at_time_limit)
+    clock.daemon = True
+    _running[threading.get_ident()] = process.pid
+    try:
+        if hasattr(_this_thread, "abandoned") and _this_thread.abandoned.is_set():
+            _kill(process)  # it was started too late for its pool to end it
+        clock.start()
+        readers = [
+            _in_background(partial(_collect, stream, collected, process))
+            for stream, collected in ((process.stdout, stdout), (process.stderr, stderr))
+            if stream
+        ]
+        if process.stdin:
+            _in_background(partial(_feed, process.stdin, stdin))
+        process.wait()
+    finally:
+        clock.cancel()
+        del _running[threading.get_ident()]
+        _kill(process)
+        process.wait()
+    for reader in readers:
+        reader.join(_DRAIN_SECONDS)
+    status = None if timed_out.is_set() else process.returncode
+    too_much = max(len(stdout), len(stderr)) > limits.OUTPUT_BYTES
+    return Finished(status, bytes(stdout), bytes(stderr), too_much)
+
+
+def _collect(stream: IO[bytes], collected: bytearray, process: "subprocess.Popen[bytes]") -> None:
+    with stream:
+        while chunk := stream.read(64 * limits.KIB):
+            collected += chunk
+            if len(collected) > limits.OUTPUT_BYTES:
+                _kill(process)
+                return
+
+
+def _feed(stream: IO[bytes], data: bytes) -> None:
+    rest = memoryview(data)
+    with suppress(OSError), stream:  # the program need not read all of its input
+        while rest:
+            rest = rest[stream.write(rest) :]
+
+
+def _kill(process: "subprocess.Popen[bytes]") -> None:
+    process.kill()
+    kill_group(process.pid)
+
+
+def _in_background(work: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    return thread

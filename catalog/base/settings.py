@@ -103,7 +103,7 @@ def _text(name: str) -> str | None:
 
 def _path(name: str) -> Path | None:
     text = _text(name)
-    return Path(text).expanduser().absolute() if text else None
+    return Path(os.path.expanduser(text)).absolute() if text else None  # noqa: PTH111
 
 
 def _url(name: str) -> str | None:

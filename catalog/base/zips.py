@@ -1,6 +1,7 @@
 """Read a zip file from anywhere, in bounded memory."""
 
 import re
+import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ class ZipReader:
             self._zip = zipfile.ZipFile(path)
         members = self._zip.infolist()
         self._within(sum(member.file_size for member in members), limit, "bytes")
-        self.names = {member.filename for member in members if not member.is_dir()}
+        self.names = {member.filename for member in members if not member.filename.endswith("/")}
 
     def chunks(self, name: str) -> Iterator[bytes]:
         if name not in self.names:
@@ -50,6 +51,8 @@ class ZipReader:
             OSError,
             RuntimeError,
             ValueError,
+            OverflowError,
+            struct.error,
         ) as error:
             raise VerificationError(
                 f"{self.path} is not a whole zip archive ({error}). Copy it again."

@@ -12,7 +12,7 @@ from catalog.compilers.compiler import Compiler
 from catalog.compilers.install import install
 from catalog.release.folder import Release, read_space, write_release
 from catalog.schema.manifest import CLOSED_FORMAT, OPEN_FORMAT, Entry
-from catalog.schema.space import MAGIC, SearchSpace, encode_space
+from catalog.schema.space import MAGIC, StoredSpace, encode_space
 from catalog.schema.tags import tag_date
 from catalog.schema.versions import minor_version
 
@@ -57,7 +57,7 @@ def _install(plan: Plan) -> list[tuple[Compiler, list[str]]]:
     return wanted
 
 
-def _asset(space: SearchSpace) -> tuple[Entry, bytes]:
+def _asset(space: StoredSpace) -> tuple[Entry, bytes]:
     data = encode_space(space)
     infix = "" if space.variant == "default" else f"_{space.variant}"
     entry = Entry(

@@ -1,9 +1,9 @@
 """catalog.toml: the compilers to probe, and the ready-made files to publish."""
 
-import re
 from pathlib import Path
 
 import msgspec
+import tomlkit
 
 from catalog.base import files
 from catalog.base.errors import InputError
@@ -51,7 +51,7 @@ def read_plan(path: Path) -> Plan:
     plan = documents.read_toml(path, Plan)
     documents.check_format(plan.format, 1, path)
     for file in plan.file:
-        file.path = str(path.parent / Path(file.path.replace("\\", "/")).expanduser())
+        file.path = str(path.parent / files.expand_user(file.path.replace("\\", "/")))
     return plan
 
 
@@ -66,15 +66,13 @@ def new_builds(plan: Plan) -> list[tuple[Compilers, str]]:
 
 
 def add_build(path: Path, group: Compilers, build: str) -> None:
-    """Edit the text, so that the file keeps its comments and layout."""
-    text = documents.decode_text(files.read_bytes(path))
-    tables = re.split(r"(?m)^(?=\[\[)", text)
-    for index, table in enumerate(tables):
-        last = f'"{group.builds[-1]}"' if group.builds else None
-        if last and last in table and re.search(rf'(?im)^name\s*=\s*"{group.name}"', table):
-            before, _, after = table.rpartition(last)
-            tables[index] = f'{before}{last}, "{build}"{after}'
+    """Add a build to its list in the file, which keeps its comments and layout."""
+    document = tomlkit.parse(documents.decode_text(files.read_bytes(path)))
+    for table in document.get("compiler", []):
+        listed = [parse_version(each) for each in table["builds"]]
+        if table["name"].strip().lower() == group.name and listed == group.builds:
+            table["builds"].append(build)
             group.builds.append(build)
-            files.write_bytes(path, "".join(tables).encode())
+            files.write_bytes(path, tomlkit.dumps(document).encode())
             return
-    raise InputError(f'Cannot find the builds of {group.name} in {path}. Add "{build}" by hand.')
+    raise InputError(f"{path} changed while it was being updated. Run this again.")

@@ -15,8 +15,10 @@ from catalog.builders.observations import Observation, Observer
 from catalog.builders.options import Option
 from catalog.builders.targets import Target, target_for
 from catalog.compilers.compiler import Compiler
-from catalog.schema.descriptions import Controls, Description, descriptions, exclusion_reasons
-from catalog.schema.space import Conflict, Control, Excluded, Finding, SearchSpace, Value
+from catalog.controls.definition import Controls, Definition
+from catalog.controls.kinds.flag import Flag
+from catalog.controls.registry import definitions, exclusion_reasons
+from catalog.schema.space import Conflict, Control, Excluded, Finding, StoredSpace, Value
 
 PROBED_VARIANT = "probed"
 UNREVIEWED = "Unreviewed: this ciq-catalog does not describe it."
@@ -33,7 +35,7 @@ def probe(
     jobs: int | None = None,
     architectures: Sequence[str] = (),
     reuse: bool = True,
-) -> SearchSpace:
+) -> StoredSpace:
     """Everything about one compiler, controls of every safety class included."""
     target = target_for(compiler)
     observer = Observer(target, reuse)
@@ -57,16 +59,16 @@ class _Probe:
                 f"{target.compiler} lists no options or architectures. Check its path."
             )
 
-    def run(self) -> SearchSpace:
+    def run(self) -> StoredSpace:
         compiler = self.target.compiler
         self._check_baseline()
-        subjects, excluded = self._sort_options()
+        options, excluded = self._sort_options()
         controls = []
-        with progress.bar(f"Probing {compiler}", len(subjects) + 1) as advance:
-            for subject, evidence in zip(
-                subjects, self.pool.map(self._evidence, subjects), strict=True
+        with progress.bar(f"Probing {compiler}", len(options) + 1) as advance:
+            for option, evidence in zip(
+                options, self.pool.map(self._evidence, options), strict=True
             ):
-                verdict = self._judge(subject, evidence)
+                verdict = self._judge(option, evidence)
                 controls += [verdict] if isinstance(verdict, Control) else []
                 excluded += [verdict] if isinstance(verdict, Excluded) else []
                 advance(1)
@@ -74,7 +76,7 @@ class _Probe:
             conflicts = [
                 conflict for conflict in self.pool.map(self._conflict, pairs) if conflict.values
             ]
-        return SearchSpace(
+        return StoredSpace(
             compiler=compiler.name,
             compiler_version=compiler.version,
             compiler_build=compiler.build,
@@ -98,16 +100,16 @@ class _Probe:
                     f"it {failure}\nCheck the compiler and the architecture."
                 )
 
-    def _sort_options(self) -> tuple[list[Description], list[Excluded]]:
+    def _sort_options(self) -> tuple[list[Definition], list[Excluded]]:
         """Each option is to be probed, or else excluded with a reason."""
-        subjects = [
+        options = [
             known
-            for known in descriptions().values()
+            for known in definitions().values()
             if self.target.unlisted_stage in known.stages
             or (known.name in self.listed and set(known.stages) & set(self.target.stages))
         ]
         excluded = []
-        for name in sorted(self.listed.keys() - {known.name for known in subjects}):
+        for name in sorted(self.listed.keys() - {known.name for known in options}):
             if reason := exclusion_reasons().get(name):
                 excluded.append(Excluded(name=name, reason=reason))
             elif self.listed[name].values is None:
@@ -115,34 +117,35 @@ class _Probe:
                     Excluded(name=name, reason=f"{UNREVIEWED} Its values are not listed.")
                 )
             else:
-                subjects.append(self._describe_unreviewed(self.listed[name]))
-        return subjects, excluded
+                options.append(self._describe_unreviewed(self.listed[name]))
+        return options, excluded
 
-    def _describe_unreviewed(self, option: Option) -> Description:
+    def _describe_unreviewed(self, option: Option) -> Definition:
         stages, values = self.target.stages[:1], option.values or ()
-        return Description(
+        return Flag(
             name=option.name, stages=stages, safety="unreviewed", text=UNREVIEWED, values=values
         )
 
-    def _evidence(self, subject: Description) -> tuple[Finding, ...]:
-        context = tuple(subject.needs.items())
+    def _evidence(self, option: Definition) -> tuple[Finding, ...]:
+        context = tuple(option.needs.items())
         baseline = {a: self._observe(_Setting(context), a) for a in self.architectures}
         findings, first_with_code = [], dict[str, Value]()
-        for value in subject.tried_values:
-            setting = _setting(subject, value)
+        for value in option.tried_values:
+            setting = _setting(option, value)
             seen = {a: self._observe(setting, a) for a in self.architectures}
             findings.append(_finding(value, seen, baseline, first_with_code))
         return tuple(findings)
 
-    def _judge(self, subject: Description, evidence: tuple[Finding, ...]) -> Control | Excluded:
+    def _judge(self, option: Definition, evidence: tuple[Finding, ...]) -> Control | Excluded:
         if any(finding.outcome == "changed" for finding in evidence):
             return Control(
-                name=subject.name,
-                stage=next(stage for stage in subject.stages if stage in self.target.stages),
-                safety=subject.safety,
-                description=subject.text,
+                name=option.name,
+                stage=next(stage for stage in option.stages if stage in self.target.stages),
+                safety=option.safety,
+                description=option.text,
                 values=tuple(finding.value for finding in evidence if finding.accepted),
                 evidence=evidence,
+                moves_fusion=option.moves_fusion,
             )
         accepted = any(finding.accepted for finding in evidence)
         reason = (
@@ -150,8 +153,8 @@ class _Probe:
             if accepted
             else "Not accepted by this version."
         )
-        prefix = f"{UNREVIEWED} " if subject.safety == "unreviewed" else ""
-        return Excluded(name=subject.name, reason=prefix + reason, evidence=evidence)
+        prefix = f"{UNREVIEWED} " if option.safety == "unreviewed" else ""
+        return Excluded(name=option.name, reason=prefix + reason, evidence=evidence)
 
     def _conflict(self, pair: tuple[Control, Control]) -> Conflict:
         """Try a few values of each; only where those show a conflict, try them all."""
@@ -182,11 +185,11 @@ class _Probe:
         )
 
 
-def _setting(subject: Description, value: Value) -> _Setting:
-    if subject.safety != "unreviewed":
-        return _Setting((*subject.needs.items(), (subject.name, value)))
-    dashes = "--" if len(subject.name) > 1 else "-"
-    return _Setting((), dashes + (subject.name if subject.is_switch else f"{subject.name}={value}"))
+def _setting(option: Definition, value: Value) -> _Setting:
+    if option.safety != "unreviewed":
+        return _Setting((*option.needs.items(), (option.name, value)))
+    dashes = "--" if len(option.name) > 1 else "-"
+    return _Setting((), dashes + (option.name if option.is_switch else f"{option.name}={value}"))
 
 
 def _finding(
@@ -221,6 +224,6 @@ def _sample(values: tuple[Value, ...]) -> tuple[Value, ...]:
     return values if len(values) <= 3 else (values[0], values[-1])
 
 
-def unreviewed_options(space: SearchSpace) -> list[str]:
+def unreviewed_options(space: StoredSpace) -> list[str]:
     controls = [control.name for control in space.controls if control.safety == "unreviewed"]
     return sorted(controls + [o.name for o in space.excluded if o.reason.startswith(UNREVIEWED)])

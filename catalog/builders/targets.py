@@ -9,11 +9,12 @@ from pathlib import Path
 from catalog.base import files, limits
 from catalog.builders import options
 from catalog.code import ptx
-from catalog.compilers import discovery, editor, nvcc, nvrtc, ptxas, tileiras
+from catalog.code.editing import edited_text
+from catalog.compilers import discovery, nvcc, nvrtc, ptxas, tileiras
 from catalog.compilers.compiler import Compiler
-from catalog.compilers.flags import command_flags
 from catalog.compilers.output import Output
-from catalog.schema.descriptions import Controls
+from catalog.controls.definition import Controls
+from catalog.controls.rendering import command_flags, edit_kernels
 from catalog.schema.space import Stage
 from catalog.schema.versions import capability, natural_key
 
@@ -23,6 +24,8 @@ _TINY_SOURCE = b'extern "C" __global__ void __launch_bounds__(128) tiny(int* x) 
 
 
 class Target(ABC):
+    """One kind of compiler, as probing sees it."""
+
     stages: tuple[Stage, ...]
     unlisted_stage: Stage | None = None  # whose controls are tried although no option lists them
     preferred: tuple[int, ...] = (90,)  # capabilities that are probed, besides the newest
@@ -72,11 +75,8 @@ class PtxasTarget(Target):
         head = f".version {self.ptx_version()}\n.target {architecture}"
         corpus = re.sub(r"\.version .*\n\.target .*", head, _corpus("kernels.ptx").decode())
         module = ptx.parse(ptxas.tiny_module(self.compiler, architecture) if tiny else corpus)
-        entries = list(module.entries.values())
-        return editor.edit(module, entries, controls, _BLOCK, self.ptx_version()).encode()
-
-    def flags(self, controls: Controls) -> list[str]:
-        return super().flags({k: v for k, v in controls.items() if not k.startswith("ptx.")})
+        editors = edit_kernels(controls, module.entries.values(), architecture, _BLOCK)
+        return edited_text(module, editors, self.ptx_version()).encode()
 
     def compile(self, source: bytes, architecture: str, flags: Sequence[str]) -> Output:
         return ptxas.assemble(
@@ -103,7 +103,7 @@ class NvccTarget(_FrontendTarget):
         return ptxas.ptx_version(discovery.ptxas_for(self.compiler))
 
     def compile(self, source: bytes, architecture: str, flags: Sequence[str]) -> Output:
-        """In two runs of nvcc, so that its slow front end is shared by all ptxas options."""
+        """Run nvcc twice, so that all the options of ptxas share one run of the slow front end."""
         key = source, architecture, tuple(f for f in flags if not f.startswith("-Xptxas"))
         lowered = self._lowered.get(key) or self._run(source, "cu", "-ptx", architecture, key[2])
         if not lowered.broke_down:

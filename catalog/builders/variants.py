@@ -4,8 +4,8 @@ import msgspec
 
 from catalog.base.errors import InputError
 from catalog.builders.probing import UNREVIEWED
-from catalog.schema.descriptions import descriptions
-from catalog.schema.space import Control, SearchSpace
+from catalog.controls.registry import definitions
+from catalog.schema.space import Control, StoredSpace
 
 VARIANTS = {
     "default": "every exact control that has an effect",
@@ -19,7 +19,7 @@ def check_variant(variant: str) -> None:
         raise InputError(f"{variant!r} is not a variant. Choose from {', '.join(VARIANTS)}.")
 
 
-def variant_of(probed: SearchSpace, variant: str) -> SearchSpace:
+def variant_of(probed: StoredSpace, variant: str) -> StoredSpace:
     check_variant(variant)
     reasons = {c.name: reason for c in probed.controls if (reason := _left_out(c, variant))}
     return msgspec.structs.replace(probed.without(reasons), variant=variant)
@@ -30,6 +30,6 @@ def _left_out(control: Control, variant: str) -> str | None:
         return f"{UNREVIEWED} It changes the code."
     if control.safety == "numeric" and variant != "fastmath":
         return "Can change rounding; it is in the fastmath variant."
-    if variant == "att" and not descriptions()[control.name].att:
+    if variant == "att" and not definitions()[control.name].att:
         return "Not seen to pay on attention and matrix kernels; it is in the default variant."
     return None

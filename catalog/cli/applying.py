@@ -8,9 +8,11 @@ import click
 from catalog.base import files, progress
 from catalog.base.errors import warn
 from catalog.cli import common
-from catalog.recipes import launcher
-from catalog.recipes.applying import apply_recipe, recipe_flags
-from catalog.schema.recipe import read_recipe
+from catalog.cli.running import run_exec
+from catalog.compilers.request import ProgramRequest
+from catalog.recipes.acf import acf_path
+from catalog.recipes.reading import read_recipe
+from catalog.recipes.rebuilding import Rebuilt, rebuild, recipe_flags
 from catalog.schema.versions import COMPILERS
 
 
@@ -18,7 +20,12 @@ from catalog.schema.versions import COMPILERS
 @click.argument("recipe", type=common.RECIPE_PATH)
 @click.argument("source", type=common.PATH, required=False)
 @click.argument("arguments", nargs=-1, metavar="[-- COMPILER_ARGUMENTS]")
-@click.option("--output", "-o", type=common.PATH, help="The cubin to write.")
+@click.option(
+    "--output",
+    "-o",
+    type=common.PATH,
+    help="The cubin to write. A name ending in .ptx gets the edited PTX.",
+)
 @click.option(
     "--flags",
     "as_flags",
@@ -36,6 +43,7 @@ from catalog.schema.versions import COMPILERS
     type=common.PATH,
     help="The compiler.  [default: the recipe's version, wherever it is installed]",
 )
+@common.compile_commands_option
 @click.option("--arch", help="The architecture.  [default: the recipe's]")
 @click.option(
     "--force", is_flag=True, help="Apply it although the compiler, architecture or code differs."
@@ -49,15 +57,17 @@ def apply_command(
     as_flags: bool,
     consumer: str | None,
     compiler: Path | None,
+    compile_commands: Path | None,
     arch: str | None,
     force: bool,
     as_json: bool,
 ) -> None:
-    """Build the cubin that a recipe was measured with, or print its flags.
+    """Build the cubin or PTX that a recipe was measured with, or print its flags.
 
     \b
     Examples:
       ciq-catalog apply run/recipe.json kernel.cu -o kernel.cubin
+      ciq-catalog apply run/recipe.json kernel.cu --compile-commands build -o kernel.ptx
       nvcc $(ciq-catalog apply run/recipe.json --flags) -arch=sm_90 -c kernel.cu
     """
     if as_flags:
@@ -68,29 +78,11 @@ def apply_command(
     if source is None or output is None:
         raise click.UsageError("Give SOURCE and -o CUBIN, or --flags.")
     if output.resolve() in (source.resolve(), recipe.resolve()):
-        raise click.UsageError(f"-o would overwrite {output}. Name the cubin to write.")
-    applied = apply_recipe(
-        recipe, source, compiler=compiler, architecture=arch, arguments=arguments, force=force
+        raise click.UsageError(f"-o would overwrite {output}. Name the file to write.")
+    request = ProgramRequest(
+        source, arch, arguments=arguments, compiler=compiler, compile_commands=compile_commands
     )
-    build = applied.build
-    files.write_output(output, build.cubin)
-    if as_json:
-        facts = {
-            "cubin": output,
-            "fingerprint": build.fingerprint,
-            "matches": applied.matches,
-            "max_block": build.max_block,
-        }
-        common.print_json(
-            {**facts, "others_changed": applied.others_changed, "figures": build.figures}
-        )
-        return
-    click.echo(
-        f"Wrote {output}: {'the' if applied.matches else 'not the'} code that was measured "
-        f"(fingerprint {build.fingerprint[:12]})."
-    )
-    click.echo(f"Largest block allowed: {build.max_block} threads.")
-    common.print_text(f"Other kernels that changed: {', '.join(applied.others_changed) or 'none'}.")
+    _write(rebuild(recipe, request, force), recipe, output, as_json)
 
 
 @click.command("exec")
@@ -107,9 +99,38 @@ def exec_command(recipes: Path, command: tuple[str, ...], strict: bool) -> None:
     \b
     Examples:
       ciq-catalog exec recipes -- nvcc -arch=sm_90 main.cu -o main
+      ciq-catalog exec --strict recipes -- ccache nvcc -arch=sm_90 -c kernel.cu
       cmake -B build "-DCMAKE_CUDA_COMPILER_LAUNCHER=ciq-catalog;exec;$PWD/recipes;--"
     """
-    raise SystemExit(launcher.launch(recipes, command, strict))
+    run_exec(recipes, command, strict)
+
+
+def _write(rebuilt: Rebuilt, recipe: Path, output: Path, as_json: bool) -> None:
+    code, is_ptx = rebuilt.code, output.suffix.lower() == ".ptx"
+    files.write_output(output, code.edited_ptx.encode() if is_ptx else code.cubin)
+    flags = [f"--gpu-name={code.input.architecture}", *code.input.arguments, *code.flags]
+    if code.acf:
+        flags.append(f"--apply-controls={acf_path(recipe.parent, files.sha256(code.acf))}")
+    if as_json:
+        common.print_json(
+            {
+                **({"ptx": output, "flags": flags} if is_ptx else {"cubin": output}),
+                "fingerprint": code.fingerprint,
+                "matches": rebuilt.matches,
+                "max_block": code.max_block,
+                "others_changed": rebuilt.others_changed,
+                "figures": code.figures,
+            }
+        )
+        return
+    common.print_text(
+        f"Wrote {output}: {'the' if rebuilt.matches else 'not the'} code that was measured "
+        f"(fingerprint {code.fingerprint[:12]})."
+    )
+    if is_ptx:
+        common.print_text(f"Assemble it with {code.assembler} and these flags: {shlex.join(flags)}")
+    click.echo(f"Largest block allowed: {code.max_block} threads.")
+    common.print_text(f"Other kernels that changed: {', '.join(rebuilt.others_changed) or 'none'}.")
 
 
 def _print_flags(path: Path, consumer: str | None, as_json: bool) -> None:

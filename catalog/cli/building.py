@@ -12,7 +12,8 @@ from catalog.builders.probing import probe, unreviewed_options
 from catalog.cli import common
 from catalog.cli.reading import print_space
 from catalog.compilers import discovery, install
-from catalog.compilers.compiler import Compiler, identify
+from catalog.compilers.compiler import Compiler
+from catalog.compilers.discovery import identify
 from catalog.schema.space import encode_space
 from catalog.schema.versions import COMPILERS, parse_architecture, parse_version
 

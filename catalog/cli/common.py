@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from catalog.base import files
 from catalog.schema import documents
 from catalog.schema.versions import COMPILERS
 
@@ -17,7 +18,7 @@ class _UserPath(click.Path):
     """A shell leaves `~` alone in `--option=~/x` and in quotes."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
-        return Path(value).expanduser()
+        return files.expand_user(value)
 
 
 class _RecipePath(_UserPath):
@@ -43,6 +44,11 @@ variant_option = click.option(
 )
 refresh_option = click.option(
     "--refresh", is_flag=True, help="Ask the source again, whatever is remembered."
+)
+compile_commands_option = click.option(
+    "--compile-commands",
+    type=PATH,
+    help="Take the compiler and its arguments from this compile_commands.json.",
 )
 jobs_option = click.option(
     "--jobs", "-j", type=click.IntRange(1), help="Compiles at once.  [default: all cores]"

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from catalog.base import files
 from catalog.base.errors import InputError
 from catalog.cli import common
 from catalog.client.local_sources import FolderSource
@@ -12,7 +13,7 @@ from catalog.client.resolution import Resolved, resolve
 from catalog.release import differences
 from catalog.release.folder import read_space
 from catalog.schema.run import JOURNAL
-from catalog.schema.space import SearchSpace
+from catalog.schema.space import StoredSpace
 
 
 @click.command("diff")
@@ -30,12 +31,12 @@ def diff_command(old: str, new: str, tag: str, variant: str, as_json: bool) -> N
     Example:
       ciq-catalog diff ptxas:12.8 ptxas:13.3
     """
-    folders = [Path(text).expanduser() for text in (old, new)]
+    folders = [files.expand_user(text) for text in (old, new)]
     if any((folder / JOURNAL).exists() for folder in folders):
         _diff_runs(folders[0], folders[1], as_json)
         return
     first, second = _open(old, variant, tag), _open(new, variant, tag)
-    if isinstance(first, SearchSpace) and isinstance(second, SearchSpace):
+    if isinstance(first, StoredSpace) and isinstance(second, StoredSpace):
         difference = differences.between_spaces(first, second)
     elif isinstance(first, Resolved) and isinstance(second, Resolved):
         difference = differences.between_releases(first, second)
@@ -49,9 +50,9 @@ def diff_command(old: str, new: str, tag: str, variant: str, as_json: bool) -> N
         common.print_text("\n".join(difference.lines()) or "No difference.")
 
 
-def _open(text: str, variant: str, tag: str) -> SearchSpace | Resolved:
+def _open(text: str, variant: str, tag: str) -> StoredSpace | Resolved:
     compiler, *rest = text.split(":")
-    path = Path(text).expanduser()
+    path = files.expand_user(text)
     if compiler.lower() in PROVIDERS and rest:
         return PROVIDERS[compiler.lower()](rest[0], rest[1] if rest[1:] else variant, tag).load()
     if path.is_dir():

@@ -10,7 +10,7 @@ import click
 
 from catalog.base import settings
 from catalog.base.errors import CatalogError, missing_extra
-from catalog.base.gpu import gpu_architecture
+from catalog.base.gpu import driver_problem, gpu_architecture
 from catalog.cli import common
 from catalog.client.cache import Cache
 from catalog.client.resolution import resolve
@@ -75,8 +75,10 @@ def _gpu() -> Finding:
         return Finding(
             "absent", "no NVIDIA driver or GPU; static objectives still work", "check `nvidia-smi`"
         )
-    if not (find_spec("numpy") and find_spec("cuda") and find_spec("cuda.bindings")):
+    if not all(map(find_spec, ("numpy", "ml_dtypes", "cuda", "cuda.bindings"))):
         return Finding("absent", architecture, str(missing_extra("gpu", "Timing a kernel")))
+    if problem := driver_problem():
+        return Finding("failed", f"{architecture}. {problem}")
     return Finding("ok", architecture)
 
 

@@ -1,16 +1,15 @@
 """list, show and fetch."""
 
-from pathlib import Path
-
 import click
 import msgspec
 
+from catalog.base import files
 from catalog.cli import common
 from catalog.client.providers import PROVIDERS
 from catalog.client.resolution import resolve
 from catalog.release.folder import read_space
-from catalog.schema.descriptions import spell
-from catalog.schema.space import Control, SearchSpace
+from catalog.schema.documents import spell
+from catalog.schema.space import Control, StoredSpace
 
 
 @click.command("list")
@@ -67,7 +66,7 @@ def show_command(
       ciq-catalog show ptxas 13.3 --variant att
     """
     if compiler.lower() not in PROVIDERS and version is None:
-        space = read_space(Path(compiler).expanduser())
+        space = read_space(files.expand_user(compiler))
     else:
         provider = PROVIDERS[common.COMPILER.convert(compiler, None, None)](
             version or "auto", variant, tag
@@ -102,7 +101,7 @@ def fetch_command(
         click.echo(path)
 
 
-def print_space(space: SearchSpace, everything: bool, as_json: bool) -> None:
+def print_space(space: StoredSpace, everything: bool, as_json: bool) -> None:
     if as_json:
         common.print_json(space)
         return
@@ -111,7 +110,7 @@ def print_space(space: SearchSpace, everything: bool, as_json: bool) -> None:
     common.print_text(
         f"{space.compiler} {space.compiler_build} ({space.variant}){ptx}, probed on {probed}\n"
     )
-    rows = [(c.name, _values(c), c.safety, c.description) for c in space.controls]
+    rows = [(c.name, _values(c), c.safety, _description(c)) for c in space.controls]
     common.print_table(["Control", "Values", "Safety", "What it does"], rows)
     common.print_text(
         "\n(v) gave the default code on every probe kernel; v=w gave the same code as w."
@@ -125,7 +124,12 @@ def print_space(space: SearchSpace, everything: bool, as_json: bool) -> None:
         click.echo(f"\n{hidden} more options are excluded without probing; --all lists them.")
 
 
+def _description(control: Control) -> str:
+    return control.description + (" Can move multiply-add fusion." if control.moves_fusion else "")
+
+
 def _values(control: Control) -> str:
+    """A control's values, marked with what probing found for each."""
     findings = {finding.value: finding for finding in control.evidence}
     words = []
     for value in control.values:

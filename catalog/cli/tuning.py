@@ -4,8 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +14,23 @@ import msgspec
 from catalog.base import files
 from catalog.cli import common
 from catalog.client.providers import LocalSearchSpaceBin
-from catalog.jobs.command import Benchmark, Subject, command_job
-from catalog.jobs.kernel import Options, kernel_job, static_job
-from catalog.recipes.acf import acf_path
-from catalog.recipes.applying import own_compiler, repeatable_arguments, uses_other_ptxas
-from catalog.schema.descriptions import spell
-from catalog.schema.launch import read_launch
-from catalog.schema.recipe import Recipe, Scalar, read_recipe
-from catalog.schema.run import RECIPE, Result
+from catalog.compilers.request import ProgramRequest
+from catalog.jobs.command import Benchmark
+from catalog.jobs.job import STRATEGIES, Outline
+from catalog.jobs.options import KernelOptions
+from catalog.jobs.request import TuningRequest, check_recipe, open_job
+from catalog.schema.documents import spell
+from catalog.schema.recipe import Scalar
+from catalog.schema.run import RECIPE, Result, front_recipe_name
 from catalog.schema.versions import FRONTENDS
 from catalog.tuner.reports import page, tables
-from catalog.tuner.reports.run_folder import count_distinct, front_rows, read_run, verdict
-from catalog.tuner.search.job import STRATEGIES, Job, Plan, front_recipe_name
+from catalog.tuner.reports.run_folder import (
+    cost_line,
+    count_distinct,
+    front_rows,
+    read_run,
+    verdict,
+)
 
 _POSITIVE = click.FloatRange(0, min_open=True)
 _FORMATS = {
@@ -86,11 +90,7 @@ def _evaluation_options(command: Callable[..., None]) -> Callable[..., None]:
             "--build",
             help="Your own build command, which compiles SOURCE through `ciq-catalog exec`.",
         ),
-        click.option(
-            "--compile-commands",
-            type=common.PATH,
-            help="Take the compiler and its arguments from this compile_commands.json.",
-        ),
+        common.compile_commands_option,
         click.option(
             "--compiler", type=common.PATH, help="nvcc, ptxas, NVRTC or their toolkit's folder."
         ),
@@ -116,7 +116,8 @@ def _threads(ctx: click.Context, param: click.Parameter, text: str | None) -> in
     if text is None:
         return None
     sizes = re.split(r"\s*[xX,]\s*", text.strip())
-    threads = math.prod(int(size) if size.isdecimal() else 0 for size in sizes)
+    are_numbers = all(re.fullmatch(r"[0-9]{1,4}", size) for size in sizes)
+    threads = math.prod(map(int, sizes)) if are_numbers else 0
     if not 1 <= threads <= 1024 or len(sizes) > 3:
         raise click.BadParameter("give 1 to 1024 threads, as 256 or 16x16")
     return threads
@@ -126,7 +127,7 @@ def _parameters(
     ctx: click.Context, param: click.Parameter, texts: Sequence[str]
 ) -> dict[str, list[Scalar]]:
     def value(text: str) -> Scalar:
-        return int(text) if re.fullmatch(r"0|-?[1-9][0-9]*", text) else text
+        return int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,99}", text) else text
 
     if not all(re.fullmatch(r"\w+=.+", text) for text in texts):
         raise click.BadParameter("write it as NAME=FIRST,SECOND")
@@ -156,6 +157,12 @@ def _parameters(
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 @click.option("--strategy", type=click.Choice(list(STRATEGIES)), default="climb", show_default=True)
 @click.option("--flags-only", is_flag=True, help="Keep to what a plain command line can carry.")
+@click.option(
+    "--allow",
+    multiple=True,
+    metavar="other-kernels|smaller-blocks",
+    help="Let the recipe change other kernels of the file, or narrow the source's launch bounds.",
+)
 @click.option(
     "--ptxas-versions",
     multiple=True,
@@ -194,13 +201,13 @@ def tune_command(as_json: bool, plan_only: bool, **given: Any) -> None:
     if output is None and not plan_only:
         raise click.UsageError("Give -o RUN_DIR.")
     given["space"] = given["space"] and LocalSearchSpaceBin(given["space"])
-    options = _pick(Options, given)
-    with _job(given, options, planning=plan_only) as job:
+    options = _pick(KernelOptions, given)
+    with open_job(_request(given), options, outline_only=plan_only) as job:
         if plan_only:
-            _print_plan(job.plan(), as_json)
+            _print_outline(job.outline(), as_json)
             return
         try:
-            result = options.run(job)
+            result = job.search(options)
         except KeyboardInterrupt:
             raise click.ClickException("Stopped. Run the same command to resume.") from None
     if as_json:
@@ -227,14 +234,12 @@ def check_command(recipe_path: Path, as_json: bool, **given: Any) -> None:
     Example:
       ciq-catalog check recipe.json kernel.cu --launch launch.toml
     """
-    recipe = read_recipe(recipe_path)
-    with _job(*_as_tuned(recipe, recipe_path, given)) as job:
-        estimate = job.check(recipe)
+    checked = check_recipe(recipe_path, _request(given), _pick(KernelOptions, given))
     if as_json:
-        common.print_json(estimate)
+        common.print_json(checked.estimate)
     else:
-        click.echo(f"The recipe still pays. {estimate.describe(job.objectives[0])}")
-        click.echo(f"Checked: {job.meter.check}.")
+        click.echo(f"The recipe still pays. {checked.estimate.describe(checked.objective)}")
+        common.print_text(f"Checked: {checked.how}.")
 
 
 @click.command("report")
@@ -264,58 +269,19 @@ def report_command(run_dir: Path, formats: tuple[str, ...], as_json: bool) -> No
         click.echo("\n".join(map(str, paths.values())))
 
 
-def _as_tuned(recipe: Recipe, path: Path, given: dict[str, Any]) -> tuple[dict[str, Any], Options]:
-    """What the command line leaves open is as it was when the recipe was made."""
-    measured, has_own_arguments = recipe.measurements, given["build"] or given["compile_commands"]
-    frontend = recipe.frontend.name if recipe.frontend else None
-    defaults = {
-        "kernel": recipe.kernel,
-        "architecture": recipe.architecture,
-        "block": recipe.block,
-        "frontend": "nvrtc" if frontend == "nvrtc" else None,
-        "objectives": list(measured.best)[:1] if measured else (),
-        "maximize": bool(measured and measured.maximize),
-        "compiler": None if has_own_arguments else own_compiler(recipe, given["source"]),
-    }
-    given = given | {name: value for name, value in defaults.items() if not given[name]}
-    if not given["arguments"] and not has_own_arguments:
-        given["arguments"] = repeatable_arguments(recipe)
-    baseline = measured.baseline_parameters if measured else {}
-    options = _pick(Options, given)
-    options.parameters = {
-        name: [baseline.get(name, value), value] for name, value in recipe.parameters.items()
-    }
-    options.acf = [acf_path(path.parent, recipe.acf_sha256)] if recipe.acf_sha256 else []
-    options.ptxas_versions = (
-        [recipe.backend.version] if uses_other_ptxas(recipe) and recipe.backend else []
-    )
-    return given, options
-
-
-def _job(
-    given: dict[str, Any], options: Options, planning: bool = False
-) -> AbstractContextManager[Job]:
-    subject = _pick(Subject, given | {"frontend": given["frontend"] or "nvcc"})
+def _request(given: dict[str, Any]) -> TuningRequest:
     if given["launch"] and given["run"]:
         raise click.UsageError("Give --launch or --run, not both.")
-    if any(given[name] for name in ("run", "metric", "build", "compare", "maximize")):
+    benchmark = None
+    if any(given[option.name] for option in fields(Benchmark)):
         if not given["run"] or not given["metric"]:
             raise click.UsageError("Measuring with a command needs both --run and --metric.")
-        return command_job(subject, _pick(Benchmark, given), given["block"], options)
-    if not given["launch"]:
-        return static_job(subject.open, given["block"], options)
-    from catalog.tuner.meters.gpu.launch_file import to_launch
-
-    file = read_launch(given["launch"])
-    options.parameters = {**file.parameters, **options.parameters}
-    launch = to_launch(
-        msgspec.structs.replace(file, parameters=dict(options.parameters)), given["launch"].parent
-    )
-    subject = replace(subject, kernel=subject.kernel or file.kernel)
-    return kernel_job(subject.open, launch, options, planning)
+        benchmark = _pick(Benchmark, given)
+    return TuningRequest(_pick(ProgramRequest, given), given["block"], given["launch"], benchmark)
 
 
 def _pick(kind: Any, given: dict[str, Any]) -> Any:
+    """Make a dataclass from the options that have the names of its fields."""
     return kind(**{field.name: given[field.name] for field in fields(kind) if field.name in given})
 
 
@@ -323,6 +289,8 @@ def _print_result(result: Result, output: Path) -> None:
     common.print_text(verdict(result))
     for name, share in result.contributions.items():
         common.print_text(f"  {name}" + (f"  gives {share:.3f}x" if result.measured else ""))
+    if costs := cost_line(result):
+        common.print_text(costs)
     if result.front:
         common.print_table(["Pareto front", *result.objectives, "Controls"], front_rows(result))
     failures = Counter(trial.status for trial in result.trials if trial.status != "ok")
@@ -337,10 +305,12 @@ def _print_result(result: Result, output: Path) -> None:
         f"in {result.seconds:.1f} s."
     )
     common.print_text(f"Check: {result.check}.")
+    for note in result.notes:
+        common.print_text(f"Note: {note}")
     click.echo(f"Recipe: {output / RECIPE}")
 
 
-def _print_plan(plan: Plan, as_json: bool) -> None:
+def _print_outline(plan: Outline, as_json: bool) -> None:
     if as_json:
         common.print_json(plan)
         return

@@ -1,19 +1,29 @@
 """GET requests that end: in the bytes, or in a message that names the fault."""
 
 import itertools
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any
+from urllib.parse import urljoin
 
 import requests
 import urllib3
 
 from catalog.base import files, limits, settings
-from catalog.base.errors import AccessError, MissingFileError, NetworkError, VerificationError
+from catalog.base.addresses import host_of, without_secrets
+from catalog.base.errors import (
+    AccessError,
+    MissingFileError,
+    NetworkError,
+    TooDeepError,
+    VerificationError,
+    warn,
+)
 from catalog.client import retries
-from catalog.client.remote_sources import without_secrets
 from catalog.client.source import Consumer, T
 from catalog.schema.documents import is_web_page
 
@@ -38,7 +48,7 @@ class TokenSession(requests.Session):
 def _has_small_body(response: requests.Response) -> bool:
     length = response.headers.get("Content-Length", "")
     return (
-        length.isdecimal()
+        re.fullmatch(r"[0-9]{1,18}", length) is not None
         and int(length) < limits.CHUNK_BYTES
         and "Content-Encoding" not in response.headers
     )
@@ -61,8 +71,11 @@ def require_network(url: str) -> None:
 
 
 class Http:
+    """One session, which threads may share."""
+
     def __init__(self) -> None:
         self._session = TokenSession()
+        self._refuse_netrc: set[str] = set()  # the hosts that turned their entry there down
         self._session.headers.update({"User-Agent": "ciq-catalog", "Accept-Encoding": "identity"})
         for scheme in ("http://", "https://"):
             self._session.mount(
@@ -101,7 +114,7 @@ class Http:
         for attempt in itertools.count():
             encoded = False
             try:
-                with self._open(url, headers, token) as response:
+                with self._open_without_stale_login(url, headers, token) as response:
                     _check_status(response, url)
                     encoded = response.headers.get("Content-Encoding", "identity") != "identity"
                     return consume(_refusing_web_pages(_body(response, url, decode), url), response)
@@ -114,16 +127,45 @@ class Http:
                 retries.pause(error, attempt, limits.HTTP_TRIES, limits.CLIENT_WAIT_SECONDS)
         raise AssertionError
 
-    def _open(self, url: str, headers: Mapping[str, str], token: str | None) -> requests.Response:
-        """In a thread, since a socket's timeout starts again with each trickled byte."""
+    def _open_without_stale_login(
+        self, url: str, headers: Mapping[str, str], token: str | None
+    ) -> requests.Response:
+        """Open a URL. GitHub refuses an expired entry of .netrc even where it needs no login."""
+        if token or host_of(url) in self._refuse_netrc:
+            return self._open(url, headers, bearer(token) if token else _anonymous)
+        response = self._open(url, headers, None)
+        if response.status_code != 401 or not requests.utils.get_netrc_auth(url):
+            return response
+        response.close()
+        response = self._open(url, headers, _anonymous)
+        if response.status_code != 401:
+            self._refuse_netrc.add(host_of(url))
+            warn(f"{host_of(url)} refused the login in .netrc. Going on without it.")
+        return response
+
+    def _open(
+        self, url: str, headers: Mapping[str, str], auth: Callable[[Any], Any] | None
+    ) -> requests.Response:
+        """Send a request, from a thread: a socket's timeout restarts with each trickled byte."""
         answer: Future[requests.Response] = Future()
         timeout = (limits.CONNECT_SECONDS, limits.STALL_SECONDS)
-        auth = bearer(token) if token else None
+        visited = [url]
+
+        def note_redirect(response: requests.Response, **_: object) -> None:
+            if response.is_redirect:
+                visited.append(urljoin(response.url, response.headers["Location"]))
 
         def request() -> None:
             try:
                 answer.set_result(
-                    self._session.get(url, headers=headers, auth=auth, stream=True, timeout=timeout)
+                    self._session.get(
+                        url,
+                        headers=headers,
+                        auth=auth,
+                        stream=True,
+                        timeout=timeout,
+                        hooks={"response": note_redirect},
+                    )
                 )
             except Exception as error:
                 answer.set_exception(error)
@@ -132,20 +174,50 @@ class Http:
         try:
             return answer.result(sum(timeout))
         except TimeoutError:
-            raise _too_slow(url) from None
+            raise _too_slow(_naming_redirect(url, visited[-1])) from None
         except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:
-            raise retries.connection_failure(error, url) from None
+            raise retries.connection_failure(error, _naming_redirect(url, visited[-1])) from None
+
+
+def _anonymous(request: Any) -> Any:
+    """Authentication that adds nothing, and so keeps requests from reading .netrc."""
+    return request
+
+
+def _naming_redirect(asked: str, reached: str) -> str:
+    """What to call an address in an error. A firewall must also allow the host that it leads to."""
+    name = without_secrets(asked)
+    return (
+        name
+        if host_of(reached) == host_of(asked)
+        else f"{host_of(reached)} (to which {name} redirects)"
+    )
+
+
+def _start_of_body(response: requests.Response) -> str:
+    with suppress(OSError, urllib3.exceptions.HTTPError):
+        return response.raw.read1(limits.KIB, decode_content=True).decode(errors="replace")
+    return ""
 
 
 def _check_status(response: requests.Response, url: str) -> None:
-    status, name = response.status_code, without_secrets(url)
-    if failure := retries.transient_failure(response, url):
+    status, name = response.status_code, _naming_redirect(url, response.url)
+    # Only its text tells a secondary rate limit from a refusal.
+    if failure := retries.transient_failure(
+        response, name, _start_of_body(response) if status == 403 else ""
+    ):
         raise failure
+    if status == 422:
+        raise TooDeepError(f"{name} answered 422 in place of the file. Check the address.")
     if status in (404, 410):
         raise MissingFileError(f"{name} does not exist ({status}). Tell the catalog's publisher.")
     if status == 407:
         raise NetworkError(
             f"The proxy wants credentials for {name} (407). Put them in HTTPS_PROXY."
+        )
+    if status in (401, 403) and host_of(response.url) != host_of(url):
+        raise AccessError(
+            f"{name} refused access ({status}). Have your firewall or proxy allow that host."
         )
     if status in (401, 403):
         raise AccessError(

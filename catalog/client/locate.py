@@ -1,9 +1,10 @@
 """Which source a request goes to."""
 
+import os
 import re
-from pathlib import Path
 
-from catalog.base import settings
+from catalog.base import files, settings
+from catalog.base.errors import InputError
 from catalog.client.local_sources import ArchiveSource, FolderSource, bundle
 from catalog.client.remote_sources import GitHubSource, HttpSource, is_on_github
 from catalog.client.source import Source
@@ -24,15 +25,21 @@ def configured_source(tag: str = "latest") -> Source:
     return GitHubSource(settings.FOREIGN_REPOSITORY)
 
 
-def named_source(text: str) -> Source:
+def named_source(name: str | os.PathLike[str]) -> Source:
     """A URL, an archive, a folder or a repository. What exists on the disk wins."""
-    text = text.strip()
+    if not isinstance(name, str | os.PathLike) or not str(name).strip():
+        raise InputError(f"{name!r} is not a source. Give a folder, a URL or owner/name.")
+    if name == (bundled := bundle()).root:
+        return bundled
+    text = os.fspath(name).strip()
     if re.match(r"(?i)https?://", text):
         return GitHubSource(text) if is_on_github(text) else HttpSource(text)
-    path = Path(text).expanduser()
+    path = files.expand_user(text)
     if path.is_file() or (path.suffix == ".zip" and not path.exists()):
         return ArchiveSource(path.absolute())
-    looks_remote = re.fullmatch(r"(git@|github\.com/).*|\w[\w-]*/[\w.-]+", text)
+    looks_remote = isinstance(name, str) and re.fullmatch(
+        r"(git@|github\.com/).*|\w[\w-]*/[\w.-]+", text
+    )
     return (
         GitHubSource(text) if looks_remote and not path.exists() else FolderSource(path.absolute())
     )

@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
 
-from catalog.base import files
-from catalog.base.errors import MissingFileError, NetworkError, VerificationError
+from catalog.base import files, settings
+from catalog.base.addresses import without_secrets
+from catalog.base.errors import InputError, MissingFileError, NetworkError, VerificationError
+from catalog.client.local_sources import bundle
+from catalog.client.locate import configured_source, named_source
 from catalog.client.resolution import load_asset, resolve
-from catalog.client.source import Source
 from catalog.schema.manifest import Entry
-from catalog.schema.tags import parse_request
+from catalog.schema.tags import in_order, parse_request
 from catalog.schema.versions import minor_version
 
 if TYPE_CHECKING:
-    from catalog.schema.space import SearchSpace
+    from catalog.controls.space import SearchSpace
 
 
 class ResolutionMetadata(msgspec.Struct, frozen=True, kw_only=True):
@@ -32,6 +34,7 @@ class ResolutionMetadata(msgspec.Struct, frozen=True, kw_only=True):
     size_bytes: int
     source: str
     path: Path
+    pin: str | None = None  # TAG@sha256:HEX, with which `tag=` gets this very release again
 
     def as_dict(self) -> dict[str, Any]:
         """As plain values, ready for JSON."""
@@ -39,19 +42,32 @@ class ResolutionMetadata(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class CatalogSearchSpace:
-    """One entry of a release. Constructing it does no I/O."""
+    """One entry of a release. Constructing it does no I/O.
+
+    Args:
+        version: Such as `"13.3"`, or `"auto"` for the installed compiler's.
+        variant: `default`, `att` or `fastmath`.
+        tag: A release: `latest`, a tag, or a pin as in `TAG@sha256:HEX`.
+        source: A folder, archive, URL or repository, in place of the `CIQ_SEARCH_SPACES_*`
+            variables.
+    """
 
     compiler: ClassVar[str]
 
     def __init__(
-        self, version: str | float = "13.3", variant: str = "default", tag: str = "latest"
+        self,
+        version: str | float = "13.3",
+        variant: str = "default",
+        tag: str = "latest",
+        *,
+        source: str | os.PathLike[str] | None = None,
     ) -> None:
+        check_variant_and_tag(variant, tag)
         self.version = "auto" if str(version).strip().lower() == "auto" else minor_version(version)
         self.variant = variant.strip().lower()
         self.tag = tag.strip()
-        parse_request(tag)
+        self.source = source
         self.resolution_metadata: ResolutionMetadata | None = None
-        self._source: Source | None = None
 
     def retrieve(self, *, refresh: bool = False) -> Path:
         """The path of the verified asset. `refresh` asks the source again for tag and manifest."""
@@ -59,23 +75,24 @@ class CatalogSearchSpace:
 
     def load(self) -> "SearchSpace":
         """The search space, less any control that the installed package does not describe."""
-        from catalog.schema.descriptions import trusted
+        from catalog.controls.space import SearchSpace
 
-        return trusted(load_asset(*self._retrieve(refresh=False)))
+        return SearchSpace.from_stored(load_asset(*self._retrieve(refresh=False)))
 
-    def in_source(self, source: Source) -> "CatalogSearchSpace":
-        """The same request, to this source rather than the configured one."""
-        twin = type(self)(self.version, self.variant, self.tag)
-        twin._source = source
-        return twin
+    def in_bundle(self) -> "CatalogSearchSpace":
+        """The same request, to the catalog that comes with this package."""
+        return type(self)(self.version, self.variant, self.tag, source=bundle().root)
 
     def __repr__(self) -> str:
         arguments = f"version={self.version!r}, variant={self.variant!r}, tag={self.tag!r}"
+        if self.source is not None:
+            arguments += f", source={without_secrets(os.fspath(self.source))!r}"
         return f"{type(self).__name__}({arguments})"
 
     def _retrieve(self, refresh: bool) -> tuple[Path, Entry]:
         version = _installed_version(self.compiler) if self.version == "auto" else self.version
-        release = resolve(self.tag, self._source, refresh=refresh)
+        source = None if self.source is None else named_source(self.source)
+        release = resolve(self.tag, source, refresh=refresh)
         entry = release.manifest.find(self.compiler, version, self.variant)
         try:
             path, kind = release.retrieve(entry)
@@ -96,6 +113,7 @@ class CatalogSearchSpace:
             filename=entry.filename,
             sha256=entry.sha256,
             size_bytes=entry.size_bytes,
+            pin=release.pin,
             source=kind,
             path=path,
         )
@@ -134,7 +152,7 @@ class LocalSearchSpaceBin:
         self.resolution_metadata: ResolutionMetadata | None = None
 
     def retrieve(self) -> Path:
-        path = self.path.expanduser().absolute()
+        path = files.expand_user(self.path).absolute()
         self.resolution_metadata = ResolutionMetadata(
             filename=path.name,
             sha256=files.sha256_file(path),
@@ -145,12 +163,12 @@ class LocalSearchSpaceBin:
         return path
 
     def load(self) -> "SearchSpace":
+        from catalog.controls.space import SearchSpace
         from catalog.release.folder import read_space
-        from catalog.schema.descriptions import trusted
 
-        space = read_space(self.path.expanduser())
+        space = read_space(files.expand_user(self.path))
         self.retrieve()
-        return trusted(space)
+        return SearchSpace.from_stored(space)
 
 
 Provider = CatalogSearchSpace | LocalSearchSpaceBin
@@ -158,6 +176,24 @@ PROVIDERS: dict[str, type[CatalogSearchSpace]] = {
     kind.compiler: kind
     for kind in (PtxasSearchSpace, NvccSearchSpace, NvrtcSearchSpace, TileirasSearchSpace)
 }
+
+
+def list_tags(source: str | os.PathLike[str] | None = None) -> list[str]:
+    """The tags of a catalog's search-space releases, newest first.
+
+    Args:
+        source: A folder, archive, URL or repository. By default, the configured catalog.
+    """
+    catalog = configured_source() if source is None else named_source(source)
+    return in_order(catalog.tags(), settings.tag_prefix())[::-1]
+
+
+def check_variant_and_tag(variant: object, tag: object) -> None:
+    if not isinstance(variant, str):
+        raise InputError(f"variant is {variant!r}. Give a name such as 'default', or leave it out.")
+    if not isinstance(tag, str):
+        raise InputError(f"tag is {tag!r}. Give 'latest' or a release's tag, or leave it out.")
+    parse_request(tag)
 
 
 def _installed_version(compiler: str) -> str:

@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from catalog.base import files, limits, settings
-from catalog.base.errors import AccessError, InputError, MissingFileError, NotFoundError, warn
+from catalog.base.addresses import host_of, without_credentials, without_secrets
+from catalog.base.errors import (
+    AccessError,
+    InputError,
+    MissingFileError,
+    NotFoundError,
+    TooDeepError,
+    warn,
+)
 from catalog.client.source import Consumer, Source, T
 from catalog.schema import documents
 from catalog.schema.manifest import INDEX
@@ -48,6 +56,12 @@ class HttpSource(_RemoteSource):
     def __init__(self, url: str) -> None:
         self._base = url.removesuffix(INDEX).rstrip("/")
         self.location = without_secrets(self._base)
+        has_credentials = without_credentials(url) != url
+        if has_credentials and re.match(r"[^/]*//[^@]*[/?#]|[^/]*//[^/?#]*[/?#].*@", url):
+            raise InputError(
+                f"The password for {self.location} holds a character that addresses reserve. Write "
+                "/ as %2F, ? as %3F, # as %23 and @ as %40, or keep the password in .netrc."
+            )
         if not re.match(r"(?i)https?://[^/]", url) or re.search(r"[?#]", url):
             raise InputError(
                 f"{self.location} is not the URL of a catalog folder. Give an http:// or https:// "
@@ -126,7 +140,16 @@ class GitHubSource(_RemoteSource):
         for _ in range(limits.API_PAGES):
             if page is None:
                 return items
-            batch, page = self._get(page, list[kind])  # type: ignore[valid-type]
+            try:
+                batch, page = self._get(page, list[kind])  # type: ignore[valid-type]
+            except TooDeepError:
+                if not items:
+                    raise
+                warn(
+                    f"GitHub lists only the first {len(items):,} of {without_secrets(url)}. "
+                    "Pin a tag to get another."
+                )
+                return items
             items += batch
         raise InputError(f"{without_secrets(url)} has over {limits.API_PAGES} pages. Pin a tag.")
 
@@ -169,10 +192,4 @@ def parse_repository(text: str) -> str:
 
 
 def is_on_github(url: str) -> bool:
-    hosts = [without_secrets(u).lower().split("/")[2] for u in (url, settings.github_urls()[0])]
-    return hosts[0].removeprefix("www.") == hosts[1]
-
-
-def without_secrets(text: str) -> str:
-    """Drop credentials, and the query in which storage hosts carry a signature."""
-    return re.sub(r"\?\S*", "", re.sub(r"(?<=://)[^/\s]*@", "", text))
+    return host_of(url).removeprefix("www.") == host_of(settings.github_urls()[0])

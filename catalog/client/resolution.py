@@ -24,7 +24,7 @@ from catalog.schema import tags
 from catalog.schema.manifest import MANIFEST, OPEN_FORMAT, SIGNATURE, Entry, Manifest
 
 if TYPE_CHECKING:
-    from catalog.schema.space import SearchSpace
+    from catalog.schema.space import StoredSpace
 
 _LONG_DOWNLOAD_BYTES = 8 * limits.MIB
 
@@ -32,8 +32,11 @@ _LONG_DOWNLOAD_BYTES = 8 * limits.MIB
 class Resolved:
     """One release of one source, whose manifest has been accepted."""
 
-    def __init__(self, source: Source, manifest: Manifest, cache: Cache | None) -> None:
+    def __init__(
+        self, source: Source, manifest: Manifest, data: bytes, cache: Cache | None
+    ) -> None:
         self.source, self.manifest, self.cache = source, manifest, cache
+        self.pin = f"{manifest.tag}@sha256:{files.sha256(data)}"
 
     def retrieve(self, entry: Entry) -> tuple[Path, str]:
         """The verified asset, and the kind of place that it came from."""
@@ -51,7 +54,7 @@ class Resolved:
             self.source, self.manifest.tag, entry.filename, entry.sha256, entry.size_bytes, consume
         )
 
-    def load(self, entry: Entry) -> "SearchSpace":
+    def load(self, entry: Entry) -> "StoredSpace":
         return load_asset(self.retrieve(entry)[0], entry)
 
 
@@ -66,7 +69,7 @@ def resolve(
         tag = _remembered_latest(source, cache, refresh) if cache else latest_tag(source)
     if cache and not refresh and (stored := cache.manifest(source.location, tag)):
         try:
-            return Resolved(source, accept(source, tag, pin, *stored), cache)
+            return Resolved(source, accept(source, tag, pin, *stored), stored[0], cache)
         except VerificationError:
             if settings.offline():  # else the source may have a signature that the cache lacks
                 raise
@@ -75,7 +78,7 @@ def resolve(
     manifest = accept(source, tag, pin, data, signature)
     if cache:
         cache.store_manifest(source.location, tag, data, signature)
-    return Resolved(source, manifest, cache)
+    return Resolved(source, manifest, data, cache)
 
 
 def accept(
@@ -124,7 +127,7 @@ def fetch_verified(
     return source.fetch(tag, name, size or limits.ASSET_BYTES, check)
 
 
-def load_asset(path: Path, entry: Entry) -> "SearchSpace":
+def load_asset(path: Path, entry: Entry) -> "StoredSpace":
     from catalog.schema.space import closed_format, decode_space
 
     if not entry.search_space_format.startswith(OPEN_FORMAT.rstrip("1")):

@@ -7,8 +7,8 @@ from time import sleep
 import requests
 
 from catalog.base import limits
+from catalog.base.addresses import without_secrets
 from catalog.base.errors import NetworkError
-from catalog.client.remote_sources import without_secrets
 
 
 class TransientError(NetworkError):
@@ -37,7 +37,7 @@ def transient_failure(
     if status == 429 or (status == 403 and limited):
         reset = headers.get("X-RateLimit-Reset", "")
         if wait is None and exhausted and reset.isdecimal():
-            wait = _bounded(int(reset) - time.time() + 1)
+            wait = _bounded(float(reset) - time.time() + 1)
         wait = limits.UNSTATED_WAIT_SECONDS if wait is None else wait
         until = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(time.time() + wait))
         advice = "Wait, set GH_TOKEN for a higher limit, or pin a tag, which needs no API call."
@@ -83,7 +83,7 @@ def _seconds(retry_after: str | None) -> float | None:
         return _bounded(float(retry_after))
     try:
         return _bounded(parsedate_to_datetime(retry_after).timestamp() - time.time())
-    except ValueError:
+    except (ValueError, OverflowError):
         return None
 
 

@@ -10,15 +10,26 @@ _ANONYMOUS = "(anonymous namespace)::"
 
 @cache
 def signature(mangled: str) -> str:
-    """A kernel's demangled signature, which unlike its symbol is the same in every folder."""
+    """A kernel's demangled signature, which unlike its symbol is the same in every folder.
+
+    A name that is not mangled, such as a signature, is returned as it is.
+    """
     symbol = re.sub(r"^__nv_static_\d+_.*?_(?=_Z)", "", mangled)  # static, under -rdc
-    text = _demangle(symbol) if symbol.startswith("_Z") else None
+    text = None
+    if symbol.startswith("_Z"):
+        # Recipes hold GNU's spelling, but its demangler refuses symbols over 1,024 characters.
+        text = _demangle_with_gnu(symbol) or _demangle_with_llvm(symbol)
     return re.sub(r"_INTERNAL_\w+::", "", text or symbol)
 
 
 def cpp_name(kernel: str) -> str:
     """`void ns::scale<float>(float*)` as source code names it: `ns::scale<float>`."""
     return _split(kernel)[0].removeprefix("void ").replace(_ANONYMOUS, "")
+
+
+def identifier(kernel: str) -> str:
+    """The one word that names a kernel in its definition: `scale` for `ns::scale<float>`."""
+    return cpp_name(signature(kernel)).partition("<")[0].rpartition("::")[2]
 
 
 def parameter_types(kernel: str) -> list[str] | None:
@@ -38,19 +49,21 @@ def parameter_types(kernel: str) -> list[str] | None:
 
 def matching(wanted: str, symbols: Iterable[str]) -> list[str]:
     """The symbols that a name means: exact matches, or else those that it abbreviates."""
-    spellings = {symbol: _spellings(symbol) for symbol in symbols}
-    for forms in zip(*spellings.values(), strict=True):
-        if found := [s for s, form in zip(spellings, forms, strict=True) if form == _plain(wanted)]:
-            return found
-    return []
+    plain, ranks = _plain(signature(wanted)), {}
+    for symbol in symbols:
+        spellings = _spellings(symbol)
+        if plain in spellings:
+            ranks[symbol] = spellings.index(plain)
+    closest = min(ranks.values(), default=None)
+    return [symbol for symbol, rank in ranks.items() if rank == closest]
 
 
 def _spellings(symbol: str) -> list[str]:
-    """From the most exact to the least."""
+    """The ways to name a kernel, from the most exact to the least."""
     name = _plain(cpp_name(signature(symbol)))
     bare, bracket, arguments = name.partition("<")
     short = bare.rpartition("::")[2]
-    return [symbol, _plain(signature(symbol)), name, bare, short + bracket + arguments, short]
+    return [_plain(signature(symbol)), name, bare, short + bracket + arguments, short]
 
 
 def _plain(name: str) -> str:
@@ -61,6 +74,7 @@ def _plain(name: str) -> str:
 
 
 def _split(kernel: str) -> tuple[str, str | None]:
+    """A signature's name, and the text between its last parentheses if it has any."""
     depth = 0
     if kernel.endswith(")"):
         for index in reversed(range(len(kernel))):
@@ -70,7 +84,7 @@ def _split(kernel: str) -> tuple[str, str | None]:
     return kernel, None
 
 
-def _demangle(symbol: str) -> str | None:
+def _demangle_with_gnu(symbol: str) -> str | None:
     try:
         runtime = ctypes.CDLL("libstdc++.so.6")
     except OSError:
@@ -82,3 +96,12 @@ def _demangle(symbol: str) -> str | None:
         return ctypes.string_at(text).decode() if text else None
     finally:
         runtime.free(text)
+
+
+def _demangle_with_llvm(symbol: str) -> str | None:
+    import pycxxfilt
+
+    try:
+        return pycxxfilt.demangle(symbol)
+    except ValueError:
+        return None

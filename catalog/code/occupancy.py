@@ -1,38 +1,94 @@
-"""How registers limit the blocks that fit on a multiprocessor."""
+"""How registers and shared memory limit the blocks that fit on a multiprocessor."""
 
+from functools import cache
+from typing import NamedTuple
+
+from catalog.base import limits
+from catalog.base.errors import warn
 from catalog.schema.versions import capability
 
 MAX_BLOCK = 1024
 _WARP = 32
 _PARTITIONS = 4  # a warp takes all its registers from one of these
 _PARTITION_REGISTERS = 16_384
-_GRANULE = 8
+_GRANULE = 8  # registers are handed to a thread in groups of this many
 _MOST_REGISTERS = 255
 
 
+class Multiprocessor(NamedTuple):
+    """The most that can be resident on one multiprocessor."""
+
+    threads: int
+    blocks: int
+    shared_kib: int
+
+
+# By compute capability. A test compares these with the toolkit's own headers.
+MULTIPROCESSORS = {
+    35: Multiprocessor(2048, 16, 48),
+    37: Multiprocessor(2048, 16, 112),
+    **dict.fromkeys((50, 53, 60, 62), Multiprocessor(2048, 32, 64)),
+    **dict.fromkeys((52, 61, 70, 72), Multiprocessor(2048, 32, 96)),
+    75: Multiprocessor(1024, 16, 64),
+    80: Multiprocessor(2048, 32, 164),
+    **dict.fromkeys((86, 88), Multiprocessor(1536, 16, 100)),
+    87: Multiprocessor(1536, 16, 164),
+    **dict.fromkeys((89, 120, 121), Multiprocessor(1536, 24, 100)),
+    **dict.fromkeys((90, 100, 103), Multiprocessor(2048, 32, 228)),
+    **dict.fromkeys((101, 110), Multiprocessor(1536, 24, 228)),
+    107: Multiprocessor(1024, 16, 228),
+}
+
+
+@cache
+def multiprocessor(architecture: str) -> Multiprocessor:
+    """The limits of an architecture. For an unknown one, the smallest, with a warning."""
+    if known := MULTIPROCESSORS.get(capability(architecture)):
+        return known
+    smallest = min(MULTIPROCESSORS.values())
+    warn(
+        f"This ciq-catalog does not know how many threads {architecture} holds, and assumes "
+        f"{smallest.threads}. Upgrade it to search every register budget."
+    )
+    return smallest
+
+
 def largest_block(registers: int) -> int:
-    allocated = _ceiling(max(registers, 1), _GRANULE) * _GRANULE
-    warps = _PARTITION_REGISTERS // (allocated * _WARP) * _PARTITIONS
-    return min(MAX_BLOCK, warps * _WARP)
+    """The most threads that a block can have when each uses this many registers."""
+    return min(MAX_BLOCK, _warps_that_fit(registers) * _WARP)
+
+
+def resident_blocks(
+    architecture: str, block: int, registers: int = 1, shared_bytes: int = 0
+) -> int:
+    """How many blocks of this size fit on one multiprocessor at once."""
+    limit, warps = multiprocessor(architecture), _ceiling(block, _WARP)
+    reserved = limits.KIB if capability(architecture) >= 80 else 0  # by the driver, for each block
+    return min(
+        limit.blocks,
+        limit.threads // (warps * _WARP),
+        _warps_that_fit(registers) // warps,
+        limit.shared_kib * limits.KIB // max(shared_bytes + reserved, 1),
+    )
 
 
 def register_steps(block: int, architecture: str) -> dict[int, int]:
     """For each register budget at which occupancy steps, the blocks that then fit."""
-    threads, blocks = _resident_limits(capability(architecture))
     warps, steps = _ceiling(block, _WARP), {}
-    for count in range(1, min(blocks, threads // (warps * _WARP)) + 1):
+    for count in range(1, resident_blocks(architecture, block) + 1):
         budget = _PARTITION_REGISTERS // (_ceiling(count * warps, _PARTITIONS) * _WARP)
         steps[min(budget // _GRANULE * _GRANULE, _MOST_REGISTERS)] = count
     return steps
 
 
-def _resident_limits(number: int) -> tuple[int, int]:
-    """Threads and blocks, from the CUDA programming guide's table of capabilities."""
-    if number == 75:
-        return 1024, 16
-    if number < 75 or number in (80, 90, 100, 103):
-        return 2048, 32
-    return 1536, 16 if number < 89 else 24
+def share_of_threads(architecture: str, block: int, blocks: int) -> float:
+    """Occupancy as it is usually given: the share of a multiprocessor's warps that are in use."""
+    return blocks * _ceiling(block, _WARP) * _WARP / multiprocessor(architecture).threads
+
+
+def _warps_that_fit(registers: int) -> int:
+    allocated = _ceiling(max(registers, 1), _GRANULE) * _GRANULE
+    return _PARTITION_REGISTERS // (allocated * _WARP) * _PARTITIONS
 
 
 def _ceiling(value: int, divisor: int) -> int:

@@ -15,16 +15,22 @@ _FUNCTION = re.compile(
     rf"\.(?P<kind>entry|func)\b\s*(?:\.attribute\s*\([^{{;]*?\)\s*\)\s*)?(?:\([^()]*\)\s*)?"
     rf"(?P<name>{_NAME})\s*(?:\((?P<parameters>[^()]*)\))?(?P<header>(?:\.pragma[^;]*;|[^{{;])*+)\{{"
 )
-_DIRECTIVE = re.compile(r"\.(maxnreg|maxntid|reqntid|minnctapersm)\s+(\d+(?:\s*,\s*\d+)*)")
-_PARAMETER = re.compile(rf"\.([bsuf])(\d+)\b.*?({_NAME})\s*(?:\[\s*(\d+)\s*\])?\s*$", re.S)
-_ACCESS = re.compile(rf"(?<![\w$.%])(ld|st)((?:\.[\w:]+)+)\s[^;\[]*\[\s*({_NAME})?")
+_INTEGER = r"(?:0[xX][0-9a-fA-F]+|0[bB][01]+|[0-9]+)U?"
+_DIRECTIVE = re.compile(
+    rf"\.(maxnreg|maxntid|reqntid|minnctapersm)\s+({_INTEGER}(?:\s*,\s*{_INTEGER})*)"
+)
+_PARAMETER = re.compile(rf"\.([bsuf])(\d+)\b.*?({_NAME})\s*(?:\[\s*(\d\w*)\s*\])?\s*$", re.S)
+_ACCESS = re.compile(rf"(?<![\w$.%])(ld|st)((?:\s*\.[\w:]+)++)[^;\[]*\[\s*({_NAME})?")
 _FLOW = re.compile(r"(?<![\w$.%])(ld\.param|mov|cvta|add|sub|mad|selp|and|or)[\w.:]*64\s([^;]*);")
 _WIDE_FLOW = re.compile(r"(?<![\w$.%])(mad)\.wide\.[su]32\s([^;]*);")
+_DRIVER_FUNCTIONS = {"vprintf", "__assertfail", "malloc", "free"}  # they fit any register budget
 _ORDERED = {"volatile", "relaxed", "acquire", "release", "mmio", "async", "bulk"}
 
 
 @dataclass(frozen=True)
 class Parameter:
+    """One parameter of a kernel."""
+
     name: str
     kind: str  # b: untyped bits, s: signed, u: unsigned, f: floating point
     size: int
@@ -48,6 +54,8 @@ class Function:
         self.module = module
         self.name: str = match["name"]
         self.is_entry = match["kind"] == "entry"
+        before = module.code[max(0, match.start() - 200) : match.start()]
+        self.is_private = not before.rstrip().endswith((".visible", ".weak"))  # as `static` is
         self.header = match.span("header")
         self.body = (match.end(), _closing_brace(module.code, match.end()))
         self._parameters = match["parameters"] or ""
@@ -62,20 +70,26 @@ class Function:
 
     @cached_property
     def parameters(self) -> list[Parameter]:
-        found = filter(None, map(_PARAMETER.search, self._parameters.split(",")))
-        return [Parameter(m[3], m[1], int(m[2]) // 8 * int(m[4] or 1), bool(m[4])) for m in found]
+        parameters = []
+        for declaration in self._parameters.split(","):
+            if match := _PARAMETER.search(declaration):
+                kind, bits, name, count = match.groups()
+                size = int(bits) // 8 * _integer(count or "1")
+                parameters.append(Parameter(name, kind, size, is_aggregate=bool(count)))
+        return parameters
 
     @cached_property
     def directives(self) -> list[re.Match[str]]:
         return list(_DIRECTIVE.finditer(self.module.code, *self.header))
 
     def directive(self, name: str) -> int | None:
-        """Its value. For a block shape, that is the number of threads."""
+        """The value of a directive. For a block shape, that is the number of threads."""
         values = [match[2] for match in self.directives if match[1] == name]
-        return math.prod(map(int, values[-1].split(","))) if values else None
+        return math.prod(map(_integer, values[-1].split(","))) if values else None
 
     @property
     def block_bound(self) -> int | None:
+        """The most threads in a block that the kernel's own launch bounds allow."""
         return self.directive("reqntid") or self.directive("maxntid")
 
     @cached_property
@@ -84,6 +98,7 @@ class Function:
 
     @cached_property
     def callees(self) -> list["Function"]:
+        """Every function of this module that it can reach."""
         reached, pending = {self.name: self}, [self]
         while pending:
             for name in (pending.pop().symbols & self.module.functions.keys()) - reached.keys():
@@ -94,14 +109,35 @@ class Function:
 
     @cached_property
     def uses_dynamic_shared_memory(self) -> bool:
-        declared = re.findall(rf"\.extern\s+\.shared[^;\[]*?({_NAME})\s*\[", self.module.code)
-        return any(not f.symbols.isdisjoint(declared) for f in (self, *self.callees))
+        declared = self.module.dynamic_shared_arrays
+        return any(not each.symbols.isdisjoint(declared) for each in (self, *self.callees))
+
+    @property
+    def synchronises_its_grid(self) -> bool:
+        """Whether it uses cooperative groups' grid barrier, which needs every block resident."""
+        # The driver passes the barrier's memory in these two registers.
+        return self.reaches(r"%envreg[12]\b|cudaCGSynchronize")
+
+    @property
+    def calls_other_files(self) -> bool:
+        """Whether it may call a function that only the linker will supply."""
+        outside = self.module.external_functions - _DRIVER_FUNCTIONS
+        by_name = any(not each.symbols.isdisjoint(outside) for each in (self, *self.callees))
+        return by_name or self.reaches(r"\.callprototype")
+
+    def reaches(self, pattern: str) -> bool:
+        """Whether its code, or that of a function that it calls, matches a regular expression."""
+        return any(re.search(pattern, each.code) for each in (self, *self.callees))
+
+    def has_pragma(self, name: str, span: tuple[int, int]) -> bool:
+        pragmas = re.compile(r"\.pragma[^;]*").finditer(self.module.code, *span)
+        return any(f'"{name}"' in self.module.text[slice(*each.span())] for each in pragmas)
 
     @cached_property
     def accesses(self) -> list[Access]:
         origins, found = self._origins(), []
         for match in _ACCESS.finditer(self.module.code, *self.body):
-            qualifiers = tuple(match[2].split(".")[1:])
+            qualifiers = tuple(re.findall(r"[\w:]+", match[2]))
             if "global" in qualifiers and _ORDERED.isdisjoint(qualifiers):
                 found.append(
                     Access(match[1], qualifiers, match.span(2), frozenset(origins[match[3]]))
@@ -110,7 +146,11 @@ class Function:
 
     def pointers(self, operation: str) -> list[int]:
         """The parameters through which the kernel loads (`ld`) or stores (`st`)."""
-        return sorted({p for a in self.accesses if a.operation == operation for p in a.pointers})
+        found: set[int] = set()
+        for access in self.accesses:
+            if access.operation == operation:
+                found |= access.pointers
+        return sorted(found)
 
     def _origins(self) -> defaultdict[str, set[int]]:
         """Follow each parameter through address arithmetic, whatever the order of execution."""
@@ -131,18 +171,32 @@ class Function:
 
 
 class Module:
+    """The text of one PTX file, and the functions in it."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         # Comments and strings become spaces, so that positions hold in both texts.
         self.code = _COMMENT_OR_STRING.sub(lambda match: " " * len(match[0]), text)
-        version = re.search(r"\.version\s+(\d+\.\d+)", self.code)
-        target = re.search(r"\.target\s+(sm_\w+)", self.code)
+        version = re.search(r"\.version\s+(\d{1,4}\.\d{1,4})", self.code)
+        target = re.search(r"\.target\s+(sm_\d{2,3}[af]?)\b", self.code)
         if not version or not target:
             raise InputError("This is not PTX: it lacks .version or .target. Check the source.")
         self.version, self.target = version, target[1]
         found = (Function(self, match) for match in _FUNCTION.finditer(self.code))
         self.functions = {function.name: function for function in found}
         self.entries = {name: f for name, f in self.functions.items() if f.is_entry}
+
+    @cached_property
+    def by_signature(self) -> dict[str, Function]:
+        return {entry.signature: entry for entry in self.entries.values()}
+
+    @cached_property
+    def dynamic_shared_arrays(self) -> set[str]:
+        return set(re.findall(rf"\.extern\s+\.shared[^;\[]*?({_NAME})\s*\[", self.code))
+
+    @cached_property
+    def external_functions(self) -> set[str]:
+        return set(re.findall(rf"\.extern\s+\.func\s*(?:\([^()]*\)\s*)?({_NAME})", self.code))
 
     def entry(self, kernel: str) -> Function:
         """The kernel that a mangled name, a signature or a C++ name means."""
@@ -159,6 +213,15 @@ class Module:
 @lru_cache(maxsize=32)
 def parse(text: str) -> Module:
     return Module(text)
+
+
+def _integer(literal: str) -> int:
+    """The value of a PTX integer, which may be written in any of C's ways."""
+    digits = literal.strip().removesuffix("U")
+    try:
+        return int(digits, 8 if re.fullmatch(r"0[0-9]+", digits) else 0)
+    except ValueError:
+        raise InputError(f"{literal[:40]!r} is not a PTX integer. Check the source.") from None
 
 
 def _closing_brace(code: str, start: int) -> int:

@@ -1,16 +1,18 @@
-"""Where compilers are looked for, in the order that docs/toolchains.md gives."""
+"""Find compilers, in the order that docs/toolchains.md gives, and tell what each one is."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
-from catalog.base import settings
-from catalog.base.errors import CatalogError, NotFoundError
-from catalog.compilers import nvcc
-from catalog.compilers.compiler import Compiler, identify, toolkit_root
+from catalog.base import files, settings
+from catalog.base.errors import CatalogError, CompilerError, MissingFileError, NotFoundError
+from catalog.compilers import nvcc, nvrtc
+from catalog.compilers.compiler import Compiler, ask, build_in, toolkit_root
 from catalog.schema.versions import is_within, natural_key
 
 _SYSTEM_TOOLKIT = Path("/usr/local/cuda")
@@ -40,6 +42,36 @@ def installed(name: str, version: str | None = None) -> Iterator[tuple[str, Comp
                     yield place, compiler
 
 
+def identify(path: Path) -> Compiler:
+    """Recognise a compiler by what it says, whatever its file is called."""
+    path = files.expand_user(path).absolute()
+    if not path.is_file():
+        raise MissingFileError(
+            f"There is no compiler at {path}. `ciq-catalog toolchain list` shows those installed."
+        )
+    stat = path.stat()
+    return _identify(path, (stat.st_mtime_ns, stat.st_size))
+
+
+@cache
+def _identify(path: Path, _stamp: tuple[int, int]) -> Compiler:
+    if path.name.startswith("libnvrtc"):
+        return Compiler("nvrtc", build_in(nvrtc.empty_ptx(path)) or "0.0", path)
+    banner = ask(path, "--version")
+    number = re.search(r"[0-9]+\.[0-9]+(\.[0-9]+)?", banner)
+    build = build_in(banner) or (number[0] if number else "0.0")
+    if re.search(r"(?i)ptx optimizing assembler", banner):
+        return Compiler("ptxas", build, path)
+    if re.search(r"(?i)cuda compiler driver", banner):
+        return Compiler("nvcc", build, path)
+    if path.stem == "tileiras" or re.search(r"(?is)(?=.*tile).*--gpu-name", ask(path, "--help")):
+        return Compiler("tileiras", build, path)
+    raise CompilerError(
+        f"{path} is not ptxas, nvcc, NVRTC or tileiras. `ciq-catalog toolchain list` shows those "
+        "installed."
+    )
+
+
 def in_folder(name: str, root: Path) -> list[Path]:
     """The compilers in a toolkit, a conda prefix or a folder of wheels."""
     file = "lib*/libnvrtc.so.*" if name == "nvrtc" else f"bin/{name}"
@@ -57,7 +89,7 @@ def ptxas_for(frontend: Compiler) -> Compiler:
 
 def on_path(given: Path) -> Path:
     """A bare name such as `ptxas` means what it does in a shell."""
-    given = given.expanduser()
+    given = files.expand_user(given)
     return given if given.exists() else Path(shutil.which(given) or given)
 
 

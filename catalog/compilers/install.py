@@ -6,9 +6,10 @@ import sys
 from pathlib import Path
 
 from catalog.base import files, limits, processes, progress, settings
-from catalog.base.errors import CompilerError
+from catalog.base.errors import CompilerError, StorageError
 from catalog.compilers import discovery, nvcc, nvrtc, ptxas, tileiras
-from catalog.compilers.compiler import Compiler, identify, toolkit_root
+from catalog.compilers.compiler import Compiler, toolkit_root
+from catalog.compilers.discovery import identify
 from catalog.schema.versions import is_within, minor_version, natural_key
 
 # On their own, the 13.x wheels pull in companions from newer releases, which they cannot use.
@@ -29,6 +30,8 @@ def install(name: str, version: str, wheels: Path | None = None) -> Compiler:
     if compiler := _present(name, kit, version):
         return compiler
     progress.say(f"Installing {name} {version} into {root}")
+    for leftover in filter(files.is_abandoned, root.glob(f"{files.PARTIAL_PREFIX}*")):
+        files.remove(leftover)  # of an install that was killed outright
     staging = root / f"{files.PARTIAL_PREFIX}{kit}"
     with files.writing(root), files.scratch_folder(staging) as folder:
         if name == "nvcc" and major < _FIRST_UNSUFFIXED:
@@ -53,8 +56,11 @@ def download(name: str, version: str, folder: Path) -> None:
         raise CompilerError(f"No wheel holds nvcc {version}. Download nvcc 13, or ptxas {version}.")
     wanted = requirements(_kit(name, major), version)
     command = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:"]
-    with progress.bar(f"Downloading {name} {version} into {folder}", None):
-        _run_installer("pip", [*command, "--dest", str(folder), *wanted], wanted[0])
+    with (
+        progress.bar(f"Downloading {name} {version} into {folder}", None),
+        files.scratch_folder() as scratch,
+    ):
+        _run_installer("pip", [*command, "--dest", str(folder), *wanted], wanted[0], scratch)
 
 
 def _kit(name: str, major: int) -> str:
@@ -105,8 +111,10 @@ def _pip(wanted: list[str], folder: Path, wheels: Path | None) -> None:
     local = ["--no-index"] if wheels or settings.offline() else []
     local += ["--find-links", str(wheels)] if wheels else []
     options = ["--quiet", "--no-compile", "--only-binary=:all:", "--no-user", *local]
-    command = [sys.executable, "-m", "pip", "install", *options, "--target", str(folder), *wanted]
-    _run_installer("pip", command, wanted[0])
+    options += ["--prefix=", "--root=/", "--target", str(folder)]  # a site may set the first two
+    _run_installer(
+        "pip", [sys.executable, "-m", "pip", "install", *options, *wanted], wanted[0], folder.parent
+    )
 
 
 def _micromamba(version: str, folder: Path) -> None:
@@ -118,12 +126,22 @@ def _micromamba(version: str, folder: Path) -> None:
     wanted = f"cuda-nvcc-impl={version}"
     options = ["--quiet", "--yes", "--override-channels", "--channel", "conda-forge"]
     _run_installer(
-        "micromamba", ["micromamba", "create", *options, "-p", str(folder), wanted], wanted
+        "micromamba",
+        ["micromamba", "create", *options, "-p", str(folder), wanted],
+        wanted,
+        folder.parent,
     )
 
 
-def _run_installer(tool: str, command: list[str], wanted: str) -> None:
-    finished = processes.run(command, timeout=limits.INSTALL_SECONDS)
+def _run_installer(tool: str, command: list[str], wanted: str, scratch: Path) -> None:
+    """Run pip or micromamba with its temporary files in `scratch`, which we remove after a stop."""
+    variables = {"TMPDIR": str(scratch), "PIP_REQUIRE_VIRTUALENV": "0"}
+    finished = processes.run(command, env=variables, timeout=limits.INSTALL_SECONDS)
+    if not finished.ok and re.search(r"No space left|Disk quota exceeded", finished.output):
+        raise StorageError(
+            f"The disk is full: {tool} could not unpack {wanted} in {scratch.parent}. Free some "
+            "space, or set CIQ_TOOLCHAIN_DIR to a folder on another disk."
+        )
     if not finished.ok:
         raise CompilerError(
             f"{tool} could not install {wanted}: it {finished.failure}\nCheck the version and "

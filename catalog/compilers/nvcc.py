@@ -1,35 +1,64 @@
-"""Run nvcc, and ask it for the steps that it would run."""
+"""Run nvcc, and ask it what it would run."""
 
+import os
 import re
 import shlex
-from collections.abc import Sequence
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from catalog.base import files, limits, processes
-from catalog.base.errors import InputError
+from catalog.base.errors import InputError, MissingFileError
 from catalog.compilers.compiler import Compiler
+from catalog.compilers.nvcc_command import FLAG_VARIABLES, NvccCommand
 from catalog.compilers.output import Output, require_success
+from catalog.compilers.ptxas import PtxasCall
 
 # nvcc hands its arguments to a shell in double quotes, where these keep their meaning.
 SHELL_SYNTAX = re.compile(r"[$`\n]")
+_FRONT_END_STEP = re.compile(r'--orig_src_path_name "(?P<source>.*?)" --.* -o "(?P<output>.*?)"')
+_PTXAS_STEP = re.compile(r'"?(?:\S*/)?ptxas"? (?P<arguments>.*? -o ".*?")(?:\s|$)')
+_DEPENDENCY_STEP = re.compile(r'-- Filter Dependencies -- > "?(?P<file>.*?)"?\s*')
 
 
 @dataclass(frozen=True)
-class PtxasStep:
-    architecture: str
-    source: Path
-    output: Path | None
-    arguments: tuple[str, ...]
+class DryRun:
+    """What `nvcc --dryrun` lists. The steps are text for people: they are read, and never run."""
 
-
-@dataclass(frozen=True)
-class Plan:
-    """What `nvcc --dryrun` lists."""
-
-    environment: dict[str, str]
+    profile: list[tuple[str, str]]  # the variables that nvcc sets for its steps, in order
     steps: list[str]
+
+    @property
+    def ptxas_calls(self) -> list[PtxasCall]:
+        calls = []
+        for step in self.steps:
+            if match := _PTXAS_STEP.match(step):
+                with suppress(ValueError):  # a quote in a file's name; nvcc fails on it too
+                    calls.append(PtxasCall.parse(shlex.split(match["arguments"])))
+        return [call for call in calls if call]
+
+    @property
+    def sources_by_ptx(self) -> dict[str, str]:
+        """For each PTX file that the front end writes, the source that it comes from."""
+        matches = filter(None, map(_FRONT_END_STEP.search, self.steps))
+        return {match["output"]: match["source"] for match in matches}
+
+    @property
+    def dependency_files(self) -> list[str]:
+        return [
+            match["file"] for match in filter(None, map(_DEPENDENCY_STEP.fullmatch, self.steps))
+        ]
+
+    def find_ptxas(self, environment: Mapping[str, str]) -> Path:
+        """The ptxas that nvcc would run, which need not lie beside it."""
+        search_path = {**environment, **dict(self.profile)}.get("PATH")
+        found = shutil.which("ptxas", path=search_path)
+        if found is None:
+            raise MissingFileError("nvcc has no ptxas beside it or on PATH. Install it again.")
+        return Path(found).absolute()
 
 
 def run(
@@ -37,61 +66,57 @@ def run(
     arguments: Sequence[str | Path],
     cwd: Path | None = None,
     timeout: float = limits.COMPILE_SECONDS,
+    variables: Mapping[str, str | None] | None = None,
 ) -> Output:
     """Run a command that writes one file, and return that file."""
     with files.scratch_folder() as folder:
         command = [nvcc.path, *arguments, "-o", folder / "output"]
-        finished = processes.run(command, cwd=cwd, env={"TMPDIR": str(folder)}, timeout=timeout)
+        environment = {**(variables or {}), "TMPDIR": str(folder)}
+        finished = processes.run(command, cwd=cwd, env=environment, timeout=timeout)
         return Output.collect(str(nvcc), finished, folder / "output")
 
 
-def plan(command: Sequence[str | Path], scratch: Path, cwd: Path | None = None) -> Plan:
-    finished = processes.run([*command, "--dryrun"], cwd=cwd, env={"TMPDIR": str(scratch)})
+def dry_run(
+    command: Sequence[str | Path],
+    cwd: Path | None = None,
+    variables: Mapping[str, str | None] | None = None,
+) -> DryRun:
+    with files.scratch_folder() as folder:
+        # Even a dry run leaves files in the temporary folder. And `nvcc` may be ccache in disguise.
+        environment = {**(variables or {}), "TMPDIR": str(folder), "CCACHE_DISABLE": "1"}
+        finished = processes.run([*command, "--dryrun"], cwd=cwd, env=environment)
     require_success("nvcc", finished)
-    environment, steps = {"TMPDIR": str(scratch)}, []
-    for line in re.findall(r"(?m)^#\$ (.*)$", finished.stderr):
-        if setting := re.fullmatch(r"(\w+)=(.*)", line):
-            environment[setting[1]] = setting[2]
-        else:
+    profile, steps = [], []
+    for line in re.findall(r"(?m)^#\$ (.*)$", os.fsdecode(finished.raw_stderr)):
+        setting = re.fullmatch(r"(\w+)=(.*)", line)
+        if setting is None:
             steps.append(line)
-    return Plan(environment, steps)
-
-
-def ptxas_step(step: str) -> PtxasStep | None:
-    if not re.match(r'"?(\S*/)?ptxas"? ', step):
-        return None
-    words = iter(shlex.split(step)[1:])
-    architecture, source, output, arguments = "", Path(), None, []
-    for word in words:
-        if word.startswith("-arch="):
-            architecture = word.removeprefix("-arch=")
-        elif word == "-o":
-            output = Path(next(words))
-        elif word.endswith(".ptx"):
-            source = Path(word)
-        else:
-            arguments.append(word)
-    # A step for a virtual architecture only checks the PTX.
-    real = architecture.startswith("sm_")
-    return PtxasStep(architecture, source, output, tuple(arguments)) if real else None
+        elif setting[1] not in FLAG_VARIABLES:  # the user's own, which nvcc echoes in quotes
+            profile.append((setting[1], setting[2]))
+    return DryRun(profile, steps)
 
 
 @cache
 def own_ptxas(nvcc: Compiler) -> Path:
-    """Asked of nvcc itself, since the nvcc on a PATH is often a wrapper script."""
-    with files.scratch_folder() as folder:
-        environment = plan([nvcc.path, "-cubin", "kernel.ptx"], folder).environment
-    return Path(environment.get("_HERE_", nvcc.path.parent)) / "ptxas"
+    """The ptxas of an nvcc. It is asked, since the nvcc on a PATH is often a wrapper script."""
+    variables = NvccCommand.from_arguments([], Path.cwd()).code_variables()
+    return dry_run([nvcc.path, "-cubin", "kernel.ptx"], None, variables).find_ptxas(os.environ)
 
 
-def target(architecture: str) -> str:
+def included_files(nvcc: Compiler, command: NvccCommand, source: str) -> list[Path]:
+    """Every file that the preprocessor really reads for one source of a command."""
+    targets = [target(real, virtual) for real, virtual in command.targets.items()]
+    arguments = ["-M", *targets, *command.code_options(), "-x", "cu", source]
+    variables = {**command.environment, **command.code_variables()}
+    rule = os.fsdecode(run(nvcc, arguments, command.cwd, variables=variables).checked())
+    names = re.findall(r"(?:\\ |\S)+", rule.partition(" : ")[2].replace("\\\n", " "))
+    return [command.cwd / name.replace("\\ ", " ") for name in names]
+
+
+def target(architecture: str, virtual: str | None = None) -> str:
+    """The option that builds machine code for one architecture and nothing else."""
     # Plain -arch=sm_90a would add a compute_90 pass, which rejects that target's instructions.
-    return f"-gencode=arch={architecture.replace('sm_', 'compute_')},code={architecture}"
-
-
-def is_input(word: str) -> bool:
-    """Whether an argument is a file to compile or link."""
-    return re.fullmatch(r"[^-].*\.(cu|c|cc|cpp|cxx|ptx|o|a|so)", word) is not None
+    return f"-gencode=arch={virtual or architecture.replace('sm_', 'compute_')},code={architecture}"
 
 
 def check_arguments(arguments: Sequence[str]) -> None:
@@ -113,5 +138,5 @@ def stand_in(source: Path, folder: Path, trailer: str = "") -> Path:
             f"nvcc cannot read a path with a quote or line break: {path!r}. Rename it."
         )
     wrapper = folder / "source.cu"
-    wrapper.write_text(f'#include "{path}"\n{trailer}\n', encoding="utf-8")
+    files.write_bytes(wrapper, os.fsencode(f'#include "{path}"\n{trailer}\n'))
     return wrapper

@@ -1,16 +1,67 @@
 """Run any NVRTC by the path of its library."""
 
 import json
+import re
 import sys
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Literal
 
 from catalog.base import files, limits, processes
 from catalog.base.errors import MissingFileError
+from catalog.compilers.nvcc_arguments import parse_arguments
 from catalog.compilers.output import Output
+from catalog.compilers.ptxas import PtxasInput
+from catalog.schema import documents
 
 _SCRIPT = Path(__file__).with_name("nvrtc_process.py")
+# The options that NVRTC passes on to its own ptxas, and how ptxas spells them.
+_FOR_PTXAS = {
+    r"(?:-Xptxas|--ptxas-options)[= ](.*)": r"\1",
+    r"--?maxrregcount[= ](.*)": r"--maxrregcount=\1",
+    r"--?fmad[= ](.*)": r"--fmad=\1",
+    r"(?:-Ofc|--Ofast-compile)[= ](.*)": r"--Ofast-compile=\1",
+    r"-lineinfo|--generate-line-info": "-lineinfo",
+    r"-G|--device-debug": "-g",
+    r"-dc|--device-c|(?:-rdc|--relocatable-device-code)[= ]true": "--compile-only",
+}
+
+
+def lower(
+    library: Path,
+    path: Path,
+    content: bytes,
+    architecture: str,
+    arguments: Sequence[str],
+    template: str | None,
+    cwd: Path | None,
+) -> PtxasInput:
+    """Compile a source to PTX, instantiating a kernel template if one is named."""
+    arguments = _one_word_each(arguments)
+    folders = [path.absolute().parent, *include_folders(library)]
+    options = [f"-arch={architecture.replace('sm_', 'compute_')}", *arguments]
+    options += [f"--include-path={folder}" for folder in folders]
+    source = documents.decode_text(content)
+    output = compile_source(
+        library, source, options, "PTX", name=path.name, instantiate=template, cwd=cwd
+    )
+    for_ptxas = []
+    for argument, (pattern, spelling) in product(arguments, _FOR_PTXAS.items()):
+        if match := re.fullmatch(pattern, argument):
+            for_ptxas.append(match.expand(spelling))
+    return PtxasInput(documents.decode_text(output.checked()), architecture, tuple(for_ptxas))
+
+
+def _one_word_each(words: Sequence[str]) -> list[str]:
+    """Join each option to its value: NVRTC wants one word, and people type two."""
+    joined: list[str] = []
+    for argument in parse_arguments(words, Path.cwd()):
+        if argument.option is None and joined:  # the value of an option that only NVRTC has
+            joined[-1] += f"={argument.value}"
+        else:
+            joined.append(argument.as_one_word)
+    return joined
 
 
 def compile_source(
@@ -36,7 +87,7 @@ def compile_source(
 
 
 def empty_ptx(library: Path) -> str:
-    """Its head names the exact build and the PTX version, which no call returns."""
+    """The PTX of an empty source, whose head names the exact build and the PTX version."""
     return compile_source(library, "", ["-arch=compute_80"], "PTX").checked().decode()
 
 

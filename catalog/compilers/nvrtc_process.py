@@ -42,10 +42,10 @@ def architectures(library: ctypes.CDLL) -> bytes:
 def compile_program(library: ctypes.CDLL, request: dict[str, Any]) -> bytes:
     major, minor, program = ctypes.c_int(), ctypes.c_int(), ctypes.c_void_p()
     library.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
-    options = [option.encode() for option in request["options"]]
+    options = [os.fsencode(option) for option in request["options"]]
     if (major.value, minor.value) >= _FIRST_WITH_CACHE:
         options.append(b"--no-cache")
-    source, name = request["source"].encode(), request["name"].encode()
+    source, name = request["source"].encode(), os.fsencode(request["name"])
     library.nvrtcCreateProgram(ctypes.byref(program), source, name, 0, None, None)
     if request["instantiate"]:
         library.nvrtcAddNameExpression(program, request["instantiate"].encode())

@@ -4,26 +4,37 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from catalog.base.errors import CompilerError, CompilerTimeoutError
+from catalog.base.errors import CompilerBreakdownError, CompilerError, CompilerTimeoutError
 from catalog.base.processes import Finished
+from catalog.code import cubin
 
-# nvcc outlives a crashed step, and reports it in words.
-_CRASH = re.compile(
-    r"died due to signal|Segmentation fault|core dumped|^Killed|^Aborted"
-    r"|No space left|Memory allocation failure|[Oo]ut of memory",
+# nvcc outlives a step that crashed or was killed, and reports it in words.
+_CRASH = re.compile(r"died due to signal|Segmentation fault|core dumped|^Aborted", re.M)
+_BREAKDOWN = re.compile(
+    r"signal (9|15)\b|^Killed|^Terminated|No space left|Disk quota exceeded|The disk is full"
+    r"|Memory allocation failure|[Oo]ut of memory|wrote only part of its output",
     re.M,
 )
 
 
 @dataclass(frozen=True)
 class Output:
+    """How a compiler ended, and the file that it wrote."""
+
     tool: str
     finished: Finished
     data: bytes
+    is_cut_short: bool = False
 
     @classmethod
     def collect(cls, tool: str, finished: Finished, file: Path) -> "Output":
-        return cls(tool, finished, file.read_bytes() if finished.ok and file.exists() else b"")
+        if not finished.ok or not file.exists():
+            return cls(tool, finished, b"")
+        data = file.read_bytes()
+        # ptxas exits with 0 when the disk fills up under it.
+        if cubin.is_cut_short(data) and (data or not finished.output):
+            return cls(tool, finished, b"", is_cut_short=True)
+        return cls(tool, finished, data)
 
     @property
     def log(self) -> str:
@@ -31,9 +42,11 @@ class Output:
 
     @property
     def broke_down(self) -> bool:
-        """It hung, crashed or ran out of room, which says nothing about its input."""
+        """Whether it hung, crashed or ran out of room, which says nothing about its input."""
         status = self.finished.status
-        return status is None or status < 0 or (status > 0 and bool(_CRASH.search(self.log)))
+        if self.is_cut_short or status is None or status < 0:
+            return True
+        return status > 0 and bool(_CRASH.search(self.log) or is_breakdown(self.log))
 
     @property
     def warnings(self) -> set[str]:
@@ -41,13 +54,26 @@ class Output:
         return {text.strip() for text in found}
 
     def checked(self) -> bytes:
+        """The file that was written. Any failure is raised, with the compiler's own words."""
         require_success(self.tool, self.finished)
+        if self.is_cut_short:
+            raise CompilerBreakdownError(
+                f"{self.tool} wrote only part of its output. Free space in the temporary folder."
+            )
         if not self.data:
             raise CompilerError(f"{self.tool} wrote no output. Check the compiler arguments.")
         return self.data
 
 
+def is_breakdown(message: str) -> bool:
+    """Whether a failure's text tells of a full disk, a lack of memory or a kill from outside."""
+    return _BREAKDOWN.search(message) is not None
+
+
 def require_success(tool: str, finished: Finished) -> None:
-    if not finished.ok:
-        kind = CompilerTimeoutError if finished.status is None else CompilerError
-        raise kind(f"{tool} {finished.failure}")
+    if finished.ok:
+        return
+    message = f"{tool} {finished.failure}"
+    if finished.status is None:
+        raise CompilerTimeoutError(message)
+    raise (CompilerBreakdownError if is_breakdown(message) else CompilerError)(message)

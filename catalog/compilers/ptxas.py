@@ -1,12 +1,15 @@
 """Run ptxas, and read its log."""
 
+import os
 import re
+from collections import ChainMap
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 from catalog.base import files, limits, processes
 from catalog.base.errors import CompilerError
+from catalog.code.ptx import Module, parse
 from catalog.compilers.compiler import Compiler
 from catalog.compilers.output import Output
 from catalog.schema.versions import natural_key
@@ -17,11 +20,96 @@ _FUNCTION = re.compile(
 )
 
 
+# The lines that ptxas prints only when it is given -v.
+_VERBOSE_LINE = re.compile(
+    r"(?m)^(ptxas info\s*: (\d+ bytes gmem|Compiling entry function|Function properties for"
+    r"|Used \d+ registers|Compile time =|Overriding (maximum|global))"
+    r"|(ptxas)?[ .]+\d+ bytes stack frame).*\n"
+)
+
+
 @dataclass(frozen=True)
-class Usage:
+class PtxasInput:
+    """What a front end hands to ptxas in the user's own build."""
+
+    ptx: str
+    architecture: str
+    arguments: tuple[str, ...] = ()
+
+    @cached_property
+    def module(self) -> Module:
+        return parse(self.ptx)
+
+    @property
+    def relocatable(self) -> bool:
+        return self.has_option("-c", "--compile-only")
+
+    def has_option(self, *spellings: str) -> bool:
+        return any(argument.partition("=")[0] in spellings for argument in self.arguments)
+
+
+@dataclass(frozen=True)
+class PtxasCall:
+    """The command line with which nvcc has ptxas make machine code."""
+
+    architecture: str
+    source: str
+    output: str
+    arguments: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, words: Sequence[str]) -> "PtxasCall | None":
+        """None for any other call, such as one that only checks PTX for a virtual target."""
+        # nvcc ends the line with the source and the output, whatever their names.
+        if len(words) < 4 or words[-2] != "-o":
+            return None
+        *options, source, _, output = words
+        targets = [word for word in options if word.startswith("-arch=sm_")]
+        if not targets:
+            return None
+        arguments = tuple(word for word in options if word not in targets)
+        return cls(targets[-1].removeprefix("-arch="), source, output, arguments)
+
+
+@dataclass(frozen=True)
+class Resources:
+    """The resources of one kernel, as ptxas reports them."""
+
     registers: int
     stack_bytes: int
-    spill_bytes: dict[str, int]  # stores and loads, for the kernel and each function that it calls
+    spill_bytes: int  # stores and loads, in the kernel and each function that it calls
+
+
+class UsageLog:
+    """The figures in the log of `ptxas -v`."""
+
+    def __init__(self, log: str) -> None:
+        self._anywhere = _stack_and_spills(log)
+        self._by_kernel: dict[str, str] = {}
+        for part in log.split("Compiling entry function '")[1:]:
+            name, _, text = part.partition("'")
+            self._by_kernel.setdefault(name, text)
+
+    def usage(self, kernel: str, callees: Iterable[str]) -> Resources:
+        own_part = self._by_kernel.get(kernel, "")
+        registers = re.search(r"Used (\d+) registers", own_part)
+        if not registers:
+            raise CompilerError(f"ptxas compiled no kernel {kernel}. Check the compiler arguments.")
+        # A callee is compiled once for each kernel or once for all. The kernel's own copy counts.
+        figures = ChainMap(_stack_and_spills(own_part), self._anywhere)
+        stack_bytes, _ = figures.get(kernel, (0, 0))
+        spill_bytes = sum(figures[name][1] for name in (kernel, *callees) if name in figures)
+        return Resources(int(registers[1]), stack_bytes, spill_bytes)
+
+
+def _stack_and_spills(log: str) -> dict[str, tuple[int, int]]:
+    rows = _FUNCTION.findall(log)
+    return {name: (int(stack), int(stores) + int(loads)) for name, stack, stores, loads in rows}
+
+
+def without_verbose_lines(log: str) -> str:
+    """The log as it would be without -v: its warnings and notes."""
+    return _VERBOSE_LINE.sub("", log)
 
 
 def assemble(
@@ -32,32 +120,22 @@ def assemble(
     acf: bytes | None = None,
     timeout: float = limits.COMPILE_SECONDS,
 ) -> Output:
-    with files.scratch_folder() as folder:
+    """Run ptxas with -v. Its log calls the source kernel.ptx, with no folder."""
+    with files.scratch_folder() as folder, files.writing(folder):
         source, cubin, controls = (folder / f"kernel.{kind}" for kind in ("ptx", "cubin", "acf"))
-        source.write_text(ptx, encoding="utf-8")
+        source.write_text(ptx, encoding="utf-8", errors="surrogateescape")
         if acf is not None:
             controls.write_bytes(acf)
             arguments = [*arguments, f"--apply-controls={controls}"]
         command = [str(ptxas.path), "-v", *arguments, f"--gpu-name={architecture}"]
         finished = processes.run([*command, source, "-o", cubin], timeout=timeout)
-        return Output.collect(str(ptxas), finished, cubin)
-
-
-def usage(log: str, entry: str, callees: Iterable[str]) -> Usage:
-    """A callee is compiled once for each kernel, or once for all: the kernel's own copy counts."""
-    _, found, rest = log.partition(f"Compiling entry function '{entry}'")
-    own = rest.partition("Compiling entry function")[0]
-    registers = re.search(r"Used (\d+) registers", own)
-    if not found or not registers:
-        raise CompilerError(f"ptxas compiled no kernel {entry}. Check the compiler arguments.")
-    figures = {row[0]: list(map(int, row[1:])) for row in _FUNCTION.findall(log + own)}
-    spills = {name: sum(figures[name][1:]) for name in (entry, *callees) if name in figures}
-    return Usage(int(registers[1]), figures.get(entry, [0])[0], spills)
+        log = finished.raw_stderr.replace(os.fsencode(source), source.name.encode())
+        return Output.collect(str(ptxas), replace(finished, raw_stderr=log), cubin)
 
 
 @cache
 def ptx_version(ptxas: Compiler) -> str:
-    """The newest PTX that it reads. Every version names this when it refuses a newer one."""
+    """The newest PTX that a ptxas reads. Every version names it when it refuses a newer one."""
     log = assemble(ptxas, ".version 99.9\n.target sm_80\n", "sm_80", []).log
     match = re.search(r"current version is '([0-9]+\.[0-9]+)'", log)
     if not match:

@@ -4,24 +4,26 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from catalog.base.errors import InputError, TuningError
+from catalog.base import files
+from catalog.base.errors import InputError, TuningError, warn
 from catalog.code.cubin import Cubin
-from catalog.compilers.build import Choice, Unit, build
 from catalog.compilers.compiler import Compiler
-from catalog.jobs.kernel import SearchOptions
-from catalog.recipes.injection import Miss, inject, report, report_drift
-from catalog.schema.recipe import Recipe, Tool, read_recipes
+from catalog.compilers.ptxas import PtxasInput
+from catalog.controls import rendering
+from catalog.jobs.options import SearchOptions
+from catalog.recipes.applying import apply_recipes
+from catalog.recipes.notices import report
+from catalog.recipes.reading import read_recipes
+from catalog.schema.recipe import Recipe, Tool
 
 RecipeSource = Recipe | str | os.PathLike[str]
 
 
-def load_recipes(source: RecipeSource) -> dict[Path, Recipe]:
-    """From a result's recipe, a file or a folder."""
-    return (
-        {Path("The recipe"): source}
-        if isinstance(source, Recipe)
-        else read_recipes(Path(source).expanduser())
-    )
+def load_recipes(source: RecipeSource, strict: bool) -> dict[Path, Recipe]:
+    """The recipes that an adapter is given: a result's own, a file, or a folder of files."""
+    if isinstance(source, Recipe):
+        return {Path("The recipe"): source}
+    return read_recipes(files.expand_user(source), strict)
 
 
 def refuse_parameters(options: SearchOptions) -> None:
@@ -32,29 +34,30 @@ def refuse_parameters(options: SearchOptions) -> None:
         )
 
 
-def require_same_code(own_cubin: bytes, unit: Unit, ptxas: Compiler, framework: Tool) -> None:
-    """The baseline must be the framework's own code, or a gain over it would mean nothing."""
-    theirs, ours = Cubin(own_cubin), build(ptxas, unit, None, Choice()).elf
+def require_same_code(
+    own_cubin: bytes, given: PtxasInput, ptxas: Compiler, framework: Tool
+) -> None:
+    """Stop unless our baseline is the framework's own code: a gain over any other means nothing."""
+    theirs, ours = Cubin(own_cubin), rendering.assemble(ptxas, given).elf
     if any(theirs.code_hash(kernel) != ours.code_hash(kernel) for kernel in theirs.kernels):
         raise TuningError(
-            f"{ptxas} with {list(unit.ptxas_arguments)} does not give the code that {framework} "
+            f"{ptxas} with {list(given.arguments)} does not give the code that {framework} "
             "does. Remove any hook or debug setting that changes how it compiles, "
             "or use a tested version."
         )
 
 
 def tuned_cubin(
-    recipes: Mapping[Path, Recipe], unit: Unit, framework: Tool, ptxas: Compiler, strict: bool
+    recipes: Mapping[Path, Recipe],
+    given: PtxasInput,
+    framework: Tool,
+    ptxas: Compiler,
+    strict: bool,
 ) -> bytes | None:
-    """None: every recipe missed, that was said, and the framework's own code stands."""
-    remaining = dict(recipes)
-    while remaining:
-        try:
-            injected = inject(remaining, unit, framework, ptxas)
-        except Miss as miss:
-            report(str(miss), strict)
-            del remaining[miss.path]
-        else:
-            report_drift(remaining, injected, strict)
-            return injected.cubin
-    return None
+    """A cubin with the recipes applied, or None if they all missed. Every miss is reported."""
+    applied = apply_recipes(recipes, given, framework, ptxas)
+    for problem in applied.problems(recipes):
+        report(problem, strict)
+    if applied.others_changed:
+        warn(f"The recipe's flags also changed {'; '.join(applied.others_changed)}.")
+    return applied.whole.cubin if applied.whole else None

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import cuda.tile as ct
 from cuda.tile._compile import _find_compiler_bin
@@ -14,20 +14,24 @@ from cuda.tile.compilation import export_kernel
 from catalog.base.errors import InputError
 from catalog.base.gpu import gpu_architecture
 from catalog.code.cubin import Cubin
-from catalog.compilers.compiler import Compiler, identify
+from catalog.compilers.compiler import Compiler
+from catalog.compilers.discovery import identify
+from catalog.controls.candidate import Axis, Candidate
+from catalog.controls.space import SearchSpace
 from catalog.frameworks.common import RecipeSource, load_recipes, refuse_parameters
 from catalog.jobs import spaces
-from catalog.jobs.kernel import SearchOptions
-from catalog.recipes.injection import report
+from catalog.jobs.function import identity_of
+from catalog.jobs.job import Job
+from catalog.jobs.options import SearchKeywords, SearchOptions
+from catalog.recipes.notices import Problem, report
 from catalog.schema.recipe import Origin, Recipe, Scalar, Tool
-from catalog.schema.run import Candidate, Result
-from catalog.schema.space import SearchSpace
+from catalog.schema.run import Result
 from catalog.schema.versions import parse_architecture
-from catalog.tuner.evaluation import Builder, Built, CandidateError, Meter
-from catalog.tuner.meters import function
+from catalog.tuner.domain import Dimension, Domain
+from catalog.tuner.failures import CandidateError
 from catalog.tuner.meters.function import OBJECTIVE, FunctionMeter
-from catalog.tuner.search import domain as domains
-from catalog.tuner.search.job import Job
+from catalog.tuner.meters.meter import Meter
+from catalog.tuner.tunables.tunable import Prepared, Tunable
 
 __all__ = ["apply", "tune"]
 
@@ -37,6 +41,7 @@ _HINTS: dict[str, tuple[int, ...]] = {
     "num_ctas": (2, 4),
     "num_worker_warps": (4, 8),
 }
+_FLAGS_AS_HINTS = {"opt-level": "opt_level"}  # cuTile passes no other flag on to tileiras
 _one_at_a_time = threading.Lock()  # cuTile's front end is not thread-safe
 
 
@@ -46,20 +51,20 @@ def tune(
     objective: Callable[[Any], float] | None = None,
     *,
     arch: str | None = None,
-    **options: Any,
+    **options: Unpack[SearchKeywords],
 ) -> Result:
     """Minimise `objective(kernel with hints)`, or the code's size without one.
 
     `signature` is a `KernelSignature`, with which candidates that give the same code are found.
     The objective runs in a worker process, and must check the kernel's output itself.
     """
-    settings, tileiras = SearchOptions(**options), _tileiras()
+    settings, tileiras = SearchOptions.from_keywords(options), _tileiras()
     refuse_parameters(settings)
-    builder = _HintBuilder(
+    tunable = _HintTunable(
         kernel, signature, _architecture(arch), tileiras, *spaces.for_compiler(tileiras)
     )
     if objective is None:
-        return settings.run(Job(builder, Meter(), ("code-size",)))
+        return Job(tunable, Meter(), ("code-size",)).search(settings)
     body, own = kernel._pyfunc, asdict(kernel._compiler_options)
     meter = FunctionMeter(
         lambda candidate: objective(
@@ -68,8 +73,7 @@ def tune(
         1,
         settings.timeout,
     )
-    identity = {"objective": function.identity_of(objective)}
-    return settings.run(Job(builder, meter, (OBJECTIVE,), identity=identity))
+    return Job(tunable, meter, (OBJECTIVE,), identity=identity_of(objective)).search(settings)
 
 
 def apply(
@@ -77,20 +81,19 @@ def apply(
 ) -> Any:
     """The kernel with the recipe's hints, to launch or export in place of the original."""
     here = kernel._pyfunc.__name__, _architecture(arch), _CUTILE, _tileiras().tool
-    recipes = load_recipes(recipe)
+    recipes = load_recipes(recipe, strict)
     for each in recipes.values():
         if (each.kernel, each.architecture, each.frontend, each.backend) == here:
             return kernel.replace_hints(**_hints(each.controls, each.parameters))
-    report(
-        f"{', '.join(map(str, recipes))} was not applied. "
-        f"No recipe is for {', '.join(map(str, here))}.",
-        strict,
-    )
+    given, wanted = ", ".join(map(str, recipes)), ", ".join(map(str, here))
+    report(Problem(f"{given} was not applied. No recipe is for {wanted}."), strict)
     return kernel
 
 
 @dataclass
-class _HintBuilder(Builder):
+class _HintTunable(Tunable[Candidate]):
+    """A cuTile kernel, whose hints are searched as parameters."""
+
     kernel: Any
     signature: Any
     architecture: str
@@ -98,8 +101,8 @@ class _HintBuilder(Builder):
     space: SearchSpace
     origin: Origin
 
-    def build(self, candidate: Candidate) -> Built:
-        controls, hints = domains.controls_of(candidate), _parameters(candidate)
+    def prepare(self, candidate: Candidate) -> Prepared[Candidate]:
+        controls, hints = candidate.controls, candidate.parameters
         image = io.BytesIO()
         try:
             with _one_at_a_time:
@@ -115,50 +118,35 @@ class _HintBuilder(Builder):
             raise CandidateError("compile-error", str(error)) from None
         cubin = Cubin(image.getvalue())
         (name,) = cubin.kernels
-        payload = function.Candidate(self.tileiras.tool, controls, hints)
-        return Built(cubin.code_hash(name), {"code-size": cubin.code_size(name)}, payload)
+        return Prepared(cubin.code_hash(name), {"code-size": cubin.code_size(name)}, candidate)
 
-    def domain(self) -> domains.Domain:
-        hints = [
-            domains.Dimension(domains.PARAMETER + name, values) for name, values in _HINTS.items()
-        ]
-        flags = [
-            domains.Dimension(c.name, c.values)
-            for c in self.space.controls
-            if c.name == "opt-level"
-        ]
-        return domains.Domain(hints + flags)
+    def domain(self) -> Domain:
+        dimensions = [Dimension(Axis("parameter", name), values) for name, values in _HINTS.items()]
+        for name in _FLAGS_AS_HINTS:
+            if name in self.space:
+                dimensions.append(Dimension(Axis("control", name), self.space[name].values))
+        return Domain(dimensions)
 
     def recipe(self, candidate: Candidate) -> Recipe:
         return Recipe(
             kernel=self.kernel._pyfunc.__name__,
-            controls=domains.controls_of(candidate),
-            parameters=_parameters(candidate),
+            controls=candidate.controls,
+            parameters=candidate.parameters,
             architecture=self.architecture,
             frontend=_CUTILE,
             backend=self.tileiras.tool,
-            fingerprint=self.build(candidate).fingerprint,
+            fingerprint=self.prepare(candidate).fingerprint,
             search_space=self.origin,
         )
 
 
-def _parameters(candidate: Candidate) -> dict[str, Scalar]:
-    return {
-        name: candidate[domains.PARAMETER + name]
-        for name in _HINTS
-        if domains.PARAMETER + name in candidate
-    }
-
-
 def _hints(controls: Mapping[str, Scalar], parameters: Mapping[str, Scalar]) -> dict[str, Scalar]:
-    """cuTile passes tileiras no flag but the optimisation level, which is also a hint."""
+    """A candidate as keywords for `replace_hints`."""
     for name, value in parameters.items():
         if type(value) is not int or value not in _HINTS.get(name, ()):
             raise InputError(f"{name}={value!r} is not a hint that we describe. Tune again.")
-    return {
-        **parameters,
-        **({"opt_level": controls["opt-level"]} if "opt-level" in controls else {}),
-    }
+    flags = {hint: controls[name] for name, hint in _FLAGS_AS_HINTS.items() if name in controls}
+    return {**parameters, **flags}
 
 
 def _architecture(given: str | None) -> str:

@@ -1,11 +1,11 @@
 """Tune a Helion kernel, through the Triton kernel that it generates."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from catalog.base.errors import InputError
 from catalog.frameworks import triton
 from catalog.frameworks.common import RecipeSource, load_recipes
-from catalog.jobs.kernel import Options
+from catalog.jobs.options import KernelKeywords, KernelOptions
 from catalog.schema.recipe import HELION_PREFIX
 from catalog.schema.run import Result
 
@@ -13,7 +13,11 @@ __all__ = ["apply", "tune"]
 
 
 def tune(
-    kernel: Any, *args: Any, rtol: float | None = None, atol: float | None = None, **options: Any
+    kernel: Any,
+    *args: Any,
+    rtol: float | None = None,
+    atol: float | None = None,
+    **options: Unpack[KernelKeywords],
 ) -> Result:
     """Tune `kernel(*args)`. Give it a fixed `config`: a recipe is for the code of one."""
     name = _generated_name(kernel)
@@ -22,14 +26,16 @@ def tune(
         lambda: kernel(*args),
         rtol,
         atol,
-        Options(**options),
+        KernelOptions.from_keywords(options),
     )
 
 
 def apply(kernel: Any, recipe: RecipeSource, *, strict: bool = False) -> None:
     """From now on, run the specialisations of `kernel` that have a recipe with it."""
     name = _generated_name(kernel)
-    triton.register(name, lambda function: function.__name__ == name, load_recipes(recipe), strict)
+    triton.register(
+        name, lambda function: function.__name__ == name, load_recipes(recipe, strict), strict
+    )
 
 
 def _generated_name(kernel: Any) -> str:

@@ -10,7 +10,7 @@ import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import triton
@@ -18,10 +18,11 @@ from triton.backends.nvidia import compiler as backend
 from triton.compiler import CompiledKernel
 from triton.runtime import Autotuner, JITFunction
 
-from catalog.base.errors import InputError
-from catalog.compilers.build import Unit
-from catalog.compilers.compiler import Compiler, identify
+from catalog.base.errors import InputError, TuningError
+from catalog.compilers.compiler import Compiler
+from catalog.compilers.discovery import identify
 from catalog.compilers.program import Program
+from catalog.compilers.ptxas import PtxasInput
 from catalog.frameworks.common import (
     RecipeSource,
     load_recipes,
@@ -29,14 +30,14 @@ from catalog.frameworks.common import (
     require_same_code,
     tuned_cubin,
 )
-from catalog.jobs.kernel import Options, kernel_job, static_job
-from catalog.recipes.injection import report
+from catalog.jobs.kernel import launch_job, static_job
+from catalog.jobs.options import KernelKeywords, KernelOptions
+from catalog.recipes.notices import Problem, report
 from catalog.schema.recipe import Recipe, Tool
 from catalog.schema.run import Result
-from catalog.tuner.evaluation import STATIC_OBJECTIVES
 from catalog.tuner.meters.gpu.arrays import Inputs, to_inputs
 from catalog.tuner.meters.gpu.launch import Launch
-from catalog.tuner.meters.gpu.meter import GPU_OBJECTIVES
+from catalog.tuner.objectives import GPU_OBJECTIVES, STATIC_OBJECTIVES
 
 __all__ = ["apply", "tune"]
 
@@ -54,18 +55,23 @@ def tune(
     *,
     rtol: float | None = None,
     atol: float | None = None,
-    **options: Any,
+    **options: Unpack[KernelKeywords],
 ) -> Result:
     """Tune `kernel` as `call()` launches it. Takes the options of `tune_kernel`."""
     function = _function(kernel)
     return tune_launch(
-        lambda launched: launched is function, call, rtol, atol, Options(**options), kernel
+        lambda launched: launched is function,
+        call,
+        rtol,
+        atol,
+        KernelOptions.from_keywords(options),
+        kernel,
     )
 
 
 def apply(kernel: Any, recipe: RecipeSource, *, strict: bool = False) -> None:
     """From now on, run the specialisations of `kernel` that have a recipe with it."""
-    function, recipes = _function(kernel), load_recipes(recipe)
+    function, recipes = _function(kernel), load_recipes(recipe, strict)
     register(function, lambda launched: launched is function, recipes, strict)
     for autotuner in (layer for layer in _layers(kernel) if isinstance(layer, Autotuner)):
         for each in recipes.values():
@@ -73,6 +79,7 @@ def apply(kernel: Any, recipe: RecipeSource, *, strict: bool = False) -> None:
 
 
 def register(key: object, matches: _Matches, recipes: dict[Path, Recipe], strict: bool) -> None:
+    """Have the functions that `matches` accepts loaded with recipes from now on."""
     _applied[key] = matches, recipes, strict
     CompiledKernel._init_handles = _load
     # Loaded kernels must load again, and generated ones are in no module of the user's.
@@ -87,43 +94,36 @@ def tune_launch(
     call: Callable[[], object],
     rtol: float | None,
     atol: float | None,
-    options: Options,
+    options: KernelOptions,
     kernel: Any = None,
 ) -> Result:
+    """Tune the first launch by `call` of a function that `matches`."""
     refuse_parameters(options)
     is_static = set(options.goals(GPU_OBJECTIVES)) <= set(STATIC_OBJECTIVES)
     launched = _capture(matches, call, with_data=not is_static)
     compiled, metadata = launched.compiled, launched.compiled.metadata
-    unit, ptxas = _unit(compiled)
-    require_same_code(compiled.asm["cubin"], unit, ptxas, _TRITON)
+    given, ptxas = _ptxas_input(compiled)
+    require_same_code(compiled.asm["cubin"], given, ptxas, _TRITON)
     program = Program(
         compiled.src.fn.__name__,
-        unit.ptx,
-        unit.architecture,
+        given.ptx.encode(),
+        given.architecture,
         ptxas,
         metadata.name,
-        unit.ptxas_arguments,
+        given.arguments,
         framework=_TRITON,
         specialisation=_specialisation(compiled) | _autotuned(kernel),
     )
     threads = 32 * metadata.num_warps
     if launched.inputs is None:
-        job = static_job(lambda _: program, threads, options)
-    else:
-        launched.inputs.rtol, launched.inputs.atol = rtol, atol
-        _add_scratch(
-            launched.inputs,
-            launched.grid,
-            metadata,
-            len(unit.module.entry(metadata.name).parameters),
-        )
-        job = kernel_job(
-            lambda _: program,
-            Launch(launched.grid, threads, metadata.shared, launched.inputs),
-            options,
-        )
-    with job as ready:
-        return options.run(ready)
+        with static_job(program, threads, options) as static:
+            return static.search(options)
+    launched.inputs.rtol, launched.inputs.atol = rtol, atol
+    parameter_count = len(given.module.entry(metadata.name).parameters)
+    _add_scratch(launched.inputs, launched.grid, metadata, parameter_count)
+    launch = Launch(launched.grid, threads, metadata.shared, launched.inputs)
+    with launch_job(program, launch, options) as timed:
+        return timed.search(options)
 
 
 @dataclass
@@ -134,7 +134,7 @@ class _Launched:
 
 
 def _capture(matches: _Matches, call: Callable[[], object], with_data: bool) -> _Launched:
-    """The first launch of a second call: the first call lets any autotuner make its choice."""
+    """Catch the kernel's first launch in a second call. The first lets an autotuner choose."""
     call()
     found: list[_Launched] = []
 
@@ -196,8 +196,8 @@ def _add_scratch(inputs: Inputs, grid: tuple[int, ...], metadata: Any, parameter
     inputs.arguments += [None] * (parameters - len(inputs.arguments))
 
 
-def _unit(compiled: Any) -> tuple[Unit, Compiler]:
-    """As `make_cubin` runs ptxas, less its debug settings, which fail `require_same_code`."""
+def _ptxas_input(compiled: Any) -> tuple[PtxasInput, Compiler]:
+    """What Triton gives ptxas in an ordinary build, and which ptxas that is."""
     metadata, number = compiled.metadata, compiled.metadata.target.arch
     flags = ["-lineinfo", *([] if metadata.enable_fp_fusion else ["--fmad=false"])]
     flags += (
@@ -206,8 +206,8 @@ def _unit(compiled: Any) -> tuple[Unit, Compiler]:
         else []
     )
     flags += (metadata.ptx_options or "").split()
-    unit = Unit(compiled.asm["ptx"], backend.sm_arch_from_capability(number), tuple(flags))
-    return unit, identify(Path(backend.get_ptxas(number).path))
+    given = PtxasInput(compiled.asm["ptx"], backend.sm_arch_from_capability(number), tuple(flags))
+    return given, identify(Path(backend.get_ptxas(number).path))
 
 
 def _specialisation(compiled: Any) -> dict[str, str]:
@@ -233,7 +233,7 @@ def _load(compiled: Any) -> None:
 
 
 def _tuned(compiled: Any, recipes: dict[Path, Recipe], strict: bool) -> bytes | None:
-    unit, ptxas = _unit(compiled)
+    given, ptxas = _ptxas_input(compiled)
     facts, name = _specialisation(compiled), compiled.metadata.name
     fitting = {
         path: recipe
@@ -242,15 +242,20 @@ def _tuned(compiled: Any, recipes: dict[Path, Recipe], strict: bool) -> bytes | 
         and {k: v for k, v in recipe.specialisation.items() if k != _AUTOTUNED} == facts
     }
     if not fitting:
-        report(
+        cause = (
             f"{name} was launched with types or constants that no recipe given for it was tuned "
-            "for.",
-            strict,
+            "for."
         )
-    here = {
-        path: recipe for path, recipe in fitting.items() if recipe.architecture == unit.architecture
-    }
-    return tuned_cubin(here or fitting, unit, _TRITON, ptxas, strict)
+        report(Problem(cause), strict)
+        return None
+    try:
+        require_same_code(compiled.asm["cubin"], given, ptxas, _TRITON)
+    except TuningError:
+        cause = f"{name} is built with a debug or sanitizer setting, which its recipe would undo."
+        report(Problem(cause, remedy="Switch that off"), strict)
+        return None
+    here = {path: each for path, each in fitting.items() if each.architecture == given.architecture}
+    return tuned_cubin(here or fitting, given, _TRITON, ptxas, strict)
 
 
 def _autotuned(kernel: Any) -> dict[str, str]:
@@ -263,7 +268,7 @@ def _autotuned(kernel: Any) -> dict[str, str]:
 
 
 def _pin(autotuner: Any, recipe: Recipe) -> None:
-    """Left to itself, the autotuner may choose another configuration in another process."""
+    """Make the autotuner keep the tuned configuration. It may choose another in a new process."""
     if _AUTOTUNED in recipe.specialisation:
         try:
             chosen, keys = json.loads(recipe.specialisation[_AUTOTUNED])
@@ -277,7 +282,7 @@ def _pin(autotuner: Any, recipe: Recipe) -> None:
 
 
 def _layers(kernel: Any) -> Iterator[Any]:
-    """Through @triton.autotune and @triton.heuristics, down to the function."""
+    """A kernel's wrappers, such as @triton.autotune, and then its function."""
     while kernel is not None:
         yield kernel
         kernel = None if isinstance(kernel, JITFunction) else getattr(kernel, "fn", None)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Unpack
 
 import tvm
 import tvm_ffi
@@ -12,9 +12,10 @@ from tvm.support import nvcc as tvm_nvcc
 from catalog.base.errors import InputError
 from catalog.code import ptx
 from catalog.compilers import discovery
-from catalog.compilers.build import Unit
 from catalog.compilers.compiler import Compiler, build_in
 from catalog.compilers.program import Program
+from catalog.compilers.ptxas import PtxasInput
+from catalog.controls.standalone import threads_in
 from catalog.frameworks.common import (
     RecipeSource,
     load_recipes,
@@ -22,8 +23,10 @@ from catalog.frameworks.common import (
     require_same_code,
     tuned_cubin,
 )
-from catalog.jobs.kernel import Options, kernel_job, static_job
-from catalog.recipes.injection import entry_for, report
+from catalog.jobs.kernel import launch_job, static_job
+from catalog.jobs.options import KernelKeywords, KernelOptions
+from catalog.recipes.applying import entry_for
+from catalog.recipes.notices import Problem, report
 from catalog.schema.recipe import Tool
 from catalog.schema.run import Result
 from catalog.schema.versions import minor_version
@@ -46,25 +49,25 @@ def tune(
     shared_memory: int = 0,
     rtol: float | None = None,
     atol: float | None = None,
-    **options: Any,
+    **options: Unpack[KernelKeywords],
 ) -> Result:
     """Tune a kernel that `build()` compiles: on the GPU given a launch, and else statically."""
-    settings, found = Options(**options), []
+    settings, found = KernelOptions.from_keywords(options), []
     refuse_parameters(settings)
 
     def record(code: str, own: Callable[[str], Any]) -> Any:
-        unit, ptxas = _lower(code)
+        given, ptxas = _lower(code)
         require_same_code(
-            bytes(tvm_nvcc.compile_cuda(code, "cubin", compiler=_mode())), unit, ptxas, _TVM
+            bytes(tvm_nvcc.compile_cuda(code, "cubin", compiler=_mode())), given, ptxas, _TVM
         )
         found.append(
             Program(
                 "tvm_kernels.cu",
-                unit.ptx,
-                unit.architecture,
+                given.ptx.encode(),
+                given.architecture,
                 ptxas,
                 kernel,
-                unit.ptxas_arguments,
+                given.arguments,
                 framework=_TVM,
             )
         )
@@ -83,38 +86,34 @@ def tune(
             "Give one that calls tvm.compile once."
         )
     if grid is None or block is None:
-        job = static_job(lambda _: found[0], block if isinstance(block, int) else None, settings)
-    else:
-        inputs = to_inputs(args)
-        inputs.rtol, inputs.atol = rtol, atol
-        job = kernel_job(lambda _: found[0], Launch(grid, block, shared_memory, inputs), settings)
-    with job as ready:
-        return settings.run(ready)
+        with static_job(found[0], threads_in(block), settings) as static:
+            return static.search(settings)
+    inputs = to_inputs(args)
+    inputs.rtol, inputs.atol = rtol, atol
+    with launch_job(found[0], Launch(grid, block, shared_memory, inputs), settings) as timed:
+        return timed.search(settings)
 
 
 @contextmanager
 def apply(recipe: RecipeSource, *, strict: bool = False) -> Iterator[None]:
     """Within this block, `tvm.compile` builds each kernel that has a recipe with it."""
-    recipes = load_recipes(recipe)
+    recipes = load_recipes(recipe, strict)
     unused = dict(recipes)
 
     def compile_tuned(code: str, own: Callable[[str], Any]) -> Any:
-        unit, ptxas = _lower(code)
-        meant = {p: r for p, r in recipes.items() if r.kernel is None or entry_for(r, unit)}
+        given, ptxas = _lower(code)
+        meant = {p: r for p, r in recipes.items() if r.kernel is None or entry_for(r, given.module)}
         for path in meant:
             unused.pop(path, None)
-        here = {p: r for p, r in meant.items() if r.architecture == unit.architecture}
-        cubin = tuned_cubin(here or meant, unit, _TVM, ptxas, strict)
+        here = {p: r for p, r in meant.items() if r.architecture == given.architecture}
+        cubin = tuned_cubin(here or meant, given, _TVM, ptxas, strict)
         return bytearray(cubin) if cubin else own(code)
 
     with _compiling_with(compile_tuned):
         yield
     for path, each in unused.items():
-        report(
-            f"{path} was not applied. TVM compiled no kernel {each.kernel}.",
-            strict,
-            "It built the baseline",
-        )
+        cause = f"{path} was not applied. TVM compiled no kernel {each.kernel}."
+        report(Problem(cause, "It built the baseline"), strict)
 
 
 @contextmanager
@@ -127,13 +126,13 @@ def _compiling_with(hook: Callable[[str, Callable[[str], Any]], Any]) -> Iterato
         tvm_ffi.register_global_func(_CALLBACK, own, override=True)
 
 
-def _lower(code: str) -> tuple[Unit, Compiler]:
-    """TVM runs the front end itself, so its defaults (fast math among them) hold."""
+def _lower(code: str) -> tuple[PtxasInput, Compiler]:
+    """Have TVM compile to PTX, so that its defaults hold, and find the ptxas that goes with it."""
     text = bytes(tvm_nvcc.compile_cuda(code, "ptx", compiler=_mode())).rstrip(b"\0").decode()
     version = build_in(text) or ""
     ptxas = next((found for _, found in discovery.installed("ptxas", version)), None)
-    unit = Unit(text, ptx.parse(text).target, tuple(tvm_nvcc._ptxas_option_flags()))
-    return unit, ptxas or discovery.find("ptxas", minor_version(version))
+    given = PtxasInput(text, ptx.parse(text).target, tuple(tvm_nvcc._ptxas_option_flags()))
+    return given, ptxas or discovery.find("ptxas", minor_version(version))
 
 
 def _mode() -> str:

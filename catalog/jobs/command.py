@@ -1,65 +1,26 @@
 """Put together a job that is measured by the user's own benchmark command."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
+from dataclasses import dataclass, replace
+from typing import Any
 
 from catalog.base import files
 from catalog.base.errors import InputError
-from catalog.base.gpu import gpu_architecture
-from catalog.compilers.commands import Command, from_database
-from catalog.compilers.program import Program, open_program
-from catalog.jobs.kernel import Options, compiling_job
-from catalog.schema.versions import capability
+from catalog.compilers.program import Program
+from catalog.compilers.request import ProgramRequest
+from catalog.jobs.job import Job
+from catalog.jobs.kernel import kernel_job
+from catalog.jobs.options import KernelOptions
 from catalog.tuner.meters.command import PLACEHOLDER, CommandMeter
-from catalog.tuner.meters.staging import Executables, ProjectBuild, cubin_file
-from catalog.tuner.search.job import Job
-
-
-@dataclass(frozen=True)
-class Subject:
-    """A source file, and what the user said about compiling it."""
-
-    source: Path
-    architecture: str | None = None
-    kernel: str | None = None
-    arguments: Sequence[str] = ()
-    compiler: Path | None = None
-    frontend: str = "nvcc"
-    compile_commands: Path | None = None
-
-    def open(
-        self, default_architecture: Callable[[], str | None], command: Command | None = None
-    ) -> Program:
-        if command is None and self.compile_commands:
-            command = from_database(self.compile_commands, self.source)
-        return open_program(
-            self.source,
-            self.architecture or (_target(command, default_architecture) if command else None),
-            kernel=self.kernel,
-            arguments=[*(command.options if command else ()), *self.arguments],
-            compiler=self.compiler or (Path(command.words[0]) if command else None),
-            frontend=self.frontend,
-            cwd=command.cwd if command else None,
-            default_architecture=default_architecture,
-        )
-
-
-def _target(command: Command, default_architecture: Callable[[], str | None]) -> str | None:
-    targets = command.architectures
-    if len(targets) < 2:
-        return next(iter(targets), None)
-    gpu = default_architecture()
-    for target in targets:
-        if gpu and capability(target) == capability(gpu):
-            return target
-    raise InputError(f"The build has the targets {', '.join(targets)}. Choose one with --arch.")
+from catalog.tuner.meters.staging import CubinFiles, Executables, ProjectBuild, Staging
+from catalog.tuner.tunables.tunable import Runnable
 
 
 @dataclass(frozen=True)
 class Benchmark:
+    """The options `--run`, `--metric`, `--build`, `--compare` and `--maximize`."""
+
     run: str
     metric: str
     build: str | None = None
@@ -69,10 +30,10 @@ class Benchmark:
 
 @contextmanager
 def command_job(
-    subject: Subject, benchmark: Benchmark, block: int | None, options: Options
-) -> Iterator[Job]:
-    kinds = {match[2] for match in PLACEHOLDER.finditer(benchmark.run)}
-    if len(kinds) + bool(benchmark.build) != 1:
+    request: ProgramRequest, benchmark: Benchmark, block: int | None, options: KernelOptions
+) -> Iterator[Job[Any]]:
+    placeholders = {match[2] for match in PLACEHOLDER.finditer(benchmark.run)}
+    if len(placeholders) + bool(benchmark.build) != 1:
         raise InputError(
             "--run needs exactly one way to get the candidate: {exe} or {cubin} in it, or --build."
         )
@@ -80,26 +41,27 @@ def command_job(
         raise InputError(
             "--ray cannot move your own command to other machines. Drop it, or use --launch."
         )
-    meter = partial(
-        CommandMeter, benchmark.run, benchmark.metric, benchmark.compare, options.timeout
-    )
-    make = partial(compiling_job, options=options, block=lambda values: block)
     with files.scratch_folder() as folder, ExitStack() as stack:
         if benchmark.build:
-            project = ProjectBuild(folder, subject.source, benchmark.build)
-            staged = meter(project.stage)
-            receipt = stack.enter_context(project).discover()
-            program = subject.open(gpu_architecture, Command(receipt.command, Path(receipt.cwd)))
-            job = make(program, staged, finish=project.payload)
-        else:
-            program = subject.open(gpu_architecture)
-            job = make(
-                program,
-                meter(),
-                finish=Executables(folder, program)
-                if "exe" in kinds
-                else partial(cubin_file, folder),
+            project = stack.enter_context(
+                ProjectBuild(folder, block, request.source, benchmark.build)
             )
-        job.maximize = benchmark.maximize
-        job.identity["command"] = repr(benchmark)
-        yield job
+            program = replace(request, build_command=project.discover()).open()
+            yield _job(program, project, benchmark, options)
+        elif "exe" in placeholders:
+            program = request.open()
+            yield _job(program, Executables(folder, block, program), benchmark, options)
+        else:
+            yield _job(request.open(), CubinFiles(folder, block), benchmark, options)
+
+
+def _job(
+    program: Program, staging: Staging[Runnable], benchmark: Benchmark, options: KernelOptions
+) -> Job[Runnable]:
+    meter = CommandMeter(
+        benchmark.run, benchmark.metric, benchmark.compare, options.timeout, staging
+    )
+    job = kernel_job(program, staging, meter, options)
+    job.maximize = benchmark.maximize
+    job.identity["command"] = repr(benchmark)
+    return job

@@ -2,21 +2,23 @@
 
 from contextlib import suppress
 
+import msgspec
+
 from catalog.base import files
 from catalog.base.errors import ClosedFormatError, InputError, NoEntryError, warn
-from catalog.client.local_sources import bundle
 from catalog.client.providers import PROVIDERS, CatalogSearchSpace, Provider
 from catalog.compilers.compiler import Compiler
-from catalog.schema.descriptions import trusted
+from catalog.controls.space import SearchSpace
 from catalog.schema.recipe import Origin
-from catalog.schema.space import SearchSpace, encode_space, payload
+from catalog.schema.space import StoredSpace, encode_space, payload
 
 Found = tuple[SearchSpace, Origin]
 
 
-def load(provider: Provider | SearchSpace) -> Found:
-    if isinstance(provider, SearchSpace):
-        return trusted(provider), Origin(None, files.sha256(payload(encode_space(provider))))
+def load(provider: Provider | StoredSpace) -> Found:
+    """A usable search space, and where it came from."""
+    if isinstance(provider, StoredSpace):
+        return SearchSpace.from_stored(provider), Origin(None, _content_hash(provider))
     if not isinstance(provider, Provider):
         raise InputError(f"{provider!r} is not a search space. Give one like PtxasSearchSpace().")
     try:
@@ -26,7 +28,7 @@ def load(provider: Provider | SearchSpace) -> Found:
         if not isinstance(provider, CatalogSearchSpace) or provider.tag != "latest":
             raise
         warn("The configured catalog holds closed-format assets. Using the bundled catalog.")
-        provider = provider.in_source(bundle())
+        provider = provider.in_bundle()
         space = provider.load()
     found = provider.resolution_metadata
     assert found is not None
@@ -34,13 +36,14 @@ def load(provider: Provider | SearchSpace) -> Found:
 
 
 def for_compiler(compiler: Compiler, variant: str = "default", tag: str = "latest") -> Found:
+    """A compiler's space: from the configured catalog, else from the bundle, else by probing."""
     provider = PROVIDERS[compiler.name](compiler.version, variant, tag)
     if provider.tag != "latest":
         return load(provider)
     with suppress(NoEntryError):
         return load(provider)
     with suppress(NoEntryError):
-        found = load(provider.in_source(bundle()))
+        found = load(provider.in_bundle())
         warn(
             f"The configured catalog lacks {compiler.name} {compiler.version}. "
             "Using the bundled one."
@@ -55,3 +58,9 @@ def for_compiler(compiler: Compiler, variant: str = "default", tag: str = "lates
         "Probing it, once."
     )
     return load(variant_of(probe(compiler), provider.variant))
+
+
+def _content_hash(space: StoredSpace) -> str:
+    """Leaves out the marks that come from this package, so that an upgrade can resume a search."""
+    controls = tuple(msgspec.structs.replace(each, moves_fusion=False) for each in space.controls)
+    return files.sha256(payload(encode_space(msgspec.structs.replace(space, controls=controls))))

@@ -13,7 +13,7 @@ from github3.repos.release import Release as ReleaseModel
 from github3.session import GitHubSession
 
 from catalog.base import files, limits, settings
-from catalog.base.errors import PublishError
+from catalog.base.errors import PublishError, TooDeepError
 from catalog.client import retries
 from catalog.client.http import TokenSession, bearer, require_network
 from catalog.client.remote_sources import API_HEADERS, GitHubSource
@@ -155,7 +155,10 @@ class Repository:
         page = self._get(f"{url}?per_page=100")
         items = list(page.json())
         while following := page.links.get("next"):
-            page = self._get(following["url"])
+            try:
+                page = self._get(following["url"])
+            except TooDeepError:  # the oldest releases, which publishing can do without
+                break
             items += page.json()
         return items
 
@@ -206,6 +209,8 @@ class Repository:
             return self._forbidden(f"403: {text}")
         if status == 404 or "already_exists" in text:
             return ConflictError(f"GitHub answered {status}: {text}")
+        if status == 422 and response.request.method == "GET":
+            return TooDeepError(f"GitHub answered 422: {text}")
         if "immutable" in text and "tag_name" in text:
             return PublishError(
                 "This tag was used by an immutable release, and can never be used again. Build "

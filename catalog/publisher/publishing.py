@@ -42,7 +42,7 @@ def publish(
     allow_removals: bool = False,
 ) -> Publication:
     """Publish a release folder, or a catalog folder's latest, to `owner/name` on GitHub."""
-    release = open_release(newest_in(Path(folder).expanduser()))
+    release = open_release(newest_in(files.expand_user(folder)))
     if problems := tags.portability_problems(release.digests):
         raise PublishError(
             f"Cannot publish {folder}: {'; '.join(problems)}. Build it with other names."
@@ -171,4 +171,4 @@ class _Run:
         manifest = trust.accept_manifest(
             data, None, tag=tag, pin=pin, keys=None, origin=source.location
         )
-        return resolution.Resolved(source, manifest, Cache(self.scratch))
+        return resolution.Resolved(source, manifest, data, Cache(self.scratch))

@@ -1,184 +1,203 @@
-"""Rebuild the code that a recipe was measured with."""
+"""The one way to apply recipes, for `apply`, `exec` and the framework adapters.
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+Every recipe that is given ends up either applied, or among the misses with a reason. A recipe's
+flags reach the whole file, so they are refused when they would change a kernel that has a recipe
+of its own. Any other kernel that they change is named.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
-from catalog.base.errors import InputError, NotFoundError, RecipeError, warn
-from catalog.compilers import discovery, flags
-from catalog.compilers.build import Build, Choice, build
+from catalog.base.errors import CatalogError, CompilerBreakdownError, CompilerError, RecipeError
+from catalog.code import names
+from catalog.code.editing import KernelEditor
+from catalog.code.ptx import Function, Module
 from catalog.compilers.compiler import Compiler
-from catalog.compilers.program import Program, open_program
+from catalog.compilers.machine_code import MachineCode
+from catalog.compilers.ptxas import PtxasInput
+from catalog.controls import rendering
+from catalog.controls.registry import describe
 from catalog.recipes import acf
-from catalog.schema.recipe import Recipe, Tool, read_recipe
-from catalog.schema.versions import FRONTENDS
-
-# The user's arguments that a recipe may repeat by itself: none names a file or a program.
-_REPEATABLE = re.compile(
-    r"-[DU][A-Za-z_]\w*(=[\w.+-]*)?|-O[0-3]|--?std=c\+\+\d\d|-m64|-v|-w|-c|-dc|-lineinfo|-G|-g"
-    r"|--?(use_fast_math|restrict|generate-line-info|expt-relaxed-constexpr|(expt-)?extended-lambda)"
-    r"|--?(default-device|forward-unknown-to-host-compiler|extra-device-vectorization)"
-    r"|--?(ftz|fmad|prec-div|prec-sqrt|rdc|relocatable-device-code)=(true|false)"
-    r"|(-Xptxas=)?(--?(maxrregcount|register-usage-level|opt-level)=\d{1,3}|-O[0-3]|-v)",
-    re.ASCII,
-)
+from catalog.recipes.notices import Problem, miss
+from catalog.recipes.toolchain import mismatches, ptxas_of
+from catalog.schema.recipe import Recipe, Tool
 
 
 @dataclass(frozen=True)
 class Applied:
-    build: Build
-    baseline: Build
-    matches: bool  # whether it is the very code that was measured
-    others_changed: list[str]
+    """What became of the recipes for one run of ptxas."""
+
+    code: dict[Path, MachineCode]  # the same cubin for each applied recipe, seen through its kernel
+    misses: dict[Path, str]  # why each of the others was not applied
+    others_changed: list[str]  # the kernels without a recipe whose code changed
+
+    @property
+    def whole(self) -> MachineCode | None:
+        """The code to use in place of the build's own, if any recipe was applied."""
+        return next(iter(self.code.values()), None)
+
+    def problems(self, recipes: Mapping[Path, Recipe]) -> list[Problem]:
+        """The recipes that missed, and those that no longer give the code that was measured."""
+        problems = [miss(path, reason) for path, reason in self.misses.items()]
+        for path, code in self.code.items():
+            if recipes[path].fingerprint not in (None, code.fingerprint):
+                cause = (
+                    f"{path} no longer gives the code that was measured: its source, a header or a "
+                    "compiler argument has changed."
+                )
+                problems.append(Problem(cause, "It was applied"))
+        return problems
 
 
-def apply_recipe(
-    recipe_path: Path,
-    source: Path,
-    *,
-    compiler: Path | None = None,
-    architecture: str | None = None,
-    arguments: Sequence[str] = (),
-    force: bool = False,
+class _FileSettings(NamedTuple):
+    """The part of a recipe that cannot be confined to one kernel."""
+
+    ptxas: Compiler
+    flags: tuple[str, ...] = ()
+    acf: bytes | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class _Fitted:
+    """A recipe that fits the build, turned into edits and settings."""
+
+    path: Path
+    entry: Function | None
+    editors: list[KernelEditor]
+    settings: _FileSettings
+
+    @property
+    def entries(self) -> list[Function]:
+        return [editor.entry for editor in self.editors]
+
+
+def apply_recipes(
+    recipes: Mapping[Path, Recipe], given: PtxasInput, frontend: Tool | None, usual: Compiler
 ) -> Applied:
-    recipe = read_recipe(recipe_path)
-    program = program_for(recipe, source, compiler, architecture, arguments)
-    problems = mismatches(
-        recipe, program.frontend.tool if program.frontend else None, program.architecture
-    )
-    try:
-        assembler = ptxas_of(
-            recipe, program.ptxas, strictly=compiler is not None and not program.frontend
+    """Assemble PTX with recipes applied. Each must name one of its kernels, or none to mean all.
+
+    `frontend` made the PTX, and `usual` is the ptxas that the build would run. If the PTX does not
+    assemble even without a recipe, that is a `CompilerError`.
+    """
+    return _Application(given, usual).run(recipes, frontend)
+
+
+def entry_for(recipe: Recipe, module: Module) -> Function | None:
+    """The kernel that a recipe names, if the module has it."""
+    return module.by_signature.get(names.signature(recipe.kernel)) if recipe.kernel else None
+
+
+class _Application:
+    def __init__(self, given: PtxasInput, usual: Compiler) -> None:
+        self._given, self._plain = given, _FileSettings(usual)
+        self._misses: dict[Path, str] = {}
+        self._assembled: dict[object, MachineCode] = {}
+
+    def run(self, recipes: Mapping[Path, Recipe], frontend: Tool | None) -> Applied:
+        fitted = self._fit_all(recipes, frontend)
+        try:
+            chosen, code = self._choose(fitted)
+        except CompilerBreakdownError:
+            raise
+        except CompilerError:
+            self._assemble([], self._plain)  # if this fails too, no recipe is to blame
+            chosen, code = self._choose(list(filter(self._assembles_alone, fitted)))
+        if code is None:
+            return Applied({}, self._misses, [])
+        views = {each.path: replace(code, entry=each.entry) for each in chosen}
+        return Applied(views, self._misses, self._others_changed(chosen, code))
+
+    def _fit_all(self, recipes: Mapping[Path, Recipe], frontend: Tool | None) -> list[_Fitted]:
+        fitted: dict[Function | None, _Fitted] = {}
+        # A recipe for the whole file comes last, and leaves alone the kernels that have their own.
+        for path, recipe in sorted(recipes.items(), key=lambda item: item[1].kernel is None):
+            entry = entry_for(recipe, self._given.module)
+            try:
+                if entry in fitted:
+                    raise RecipeError(f"{fitted[entry].path} is for the same kernel.")
+                fitted[entry] = self._fit(path, recipe, frontend, fitted)
+            except CatalogError as error:
+                self._misses[path] = str(error)
+        return list(fitted.values())
+
+    def _fit(
+        self, path: Path, recipe: Recipe, frontend: Tool | None, taken: Collection[Function | None]
+    ) -> _Fitted:
+        given, entry = self._given, entry_for(recipe, self._given.module)
+        if recipe.kernel and entry is None:
+            raise RecipeError(f"There is no kernel {recipe.kernel} any more.")
+        if problems := mismatches(recipe, frontend, given.architecture, given.relocatable):
+            raise RecipeError(" ".join(problems))
+        entries = [entry] if entry else [e for e in given.module.entries.values() if e not in taken]
+        for key, value in recipe.controls.items():
+            if obstacle := describe(key, value).obstacle(given, entries):
+                raise RecipeError(f"{key} cannot be applied here: {obstacle}.")
+        settings = _FileSettings(
+            ptxas_of(recipe, self._plain.ptxas),
+            tuple(rendering.stage_flags(recipe.controls, "ptxas")),
+            acf.beside(path, recipe.acf_sha256),
         )
-    except RecipeError as error:
-        assembler, problems = program.ptxas, [*problems, str(error)]
-    if problems and not force:
-        raise RecipeError(f"{' '.join(problems)} Tune again, or give --force.")
-    if changed := recipe.source is not None and recipe.source.sha256 != program.source.sha256:
-        warn(f"{source} has changed since it was tuned.")
-    unit, entry = program.lower(recipe.controls, recipe.parameters)
-    tuned = build(assembler, unit, entry, choice_of(recipe, recipe_path))
-    matches = recipe.fingerprint == tuned.fingerprint
-    if recipe.fingerprint and not matches:
-        if not (changed or force):
-            raise RecipeError(
-                "This build does not have the recipe's fingerprint, although the source is the "
-                "same: a header or a compiler argument differs. "
-                "Restore it, tune again, or give --force."
+        editors = rendering.edit_kernels(recipe.controls, entries, given.architecture, recipe.block)
+        return _Fitted(path, entry, editors, settings)
+
+    def _choose(self, fitted: list[_Fitted]) -> tuple[list[_Fitted], MachineCode | None]:
+        """The recipes that can stand together, and their code. One with no flags always can."""
+        groups: defaultdict[_FileSettings, list[_Fitted]] = defaultdict(list)
+        for each in fitted:
+            groups[each.settings].append(each)
+        without_flags = groups.pop(self._plain, [])
+        chosen, settings = without_flags, self._plain
+        for wanted, group in groups.items():
+            rivals = [each for each in fitted if each not in group]
+            if settings != self._plain:
+                reason = f"{chosen[-1].path} needs other flags, and flags reach every kernel."
+            elif harmed := self._harmed(rivals, without_flags, group):
+                reason = f"Its flags would also change the kernel of {harmed.path}."
+            else:
+                chosen, settings = without_flags + group, wanted
+                continue
+            self._misses |= {each.path: reason for each in group}
+        return chosen, self._assemble(chosen, settings) if chosen else None
+
+    def _harmed(
+        self, rivals: list[_Fitted], without_flags: list[_Fitted], group: list[_Fitted]
+    ) -> _Fitted | None:
+        """A rival recipe whose kernel would be changed by the flags of a group of recipes."""
+        if not rivals:
+            return None
+        before = self._assemble(without_flags, self._plain)
+        after = self._assemble(without_flags + group, group[0].settings)
+        changed = set(after.changed_since(before, besides=()))
+        for rival in rivals:
+            if any(entry.signature in changed for entry in rival.entries):
+                return rival
+        return None
+
+    def _assembles_alone(self, fitted: _Fitted) -> bool:
+        self._misses.pop(fitted.path, None)
+        try:
+            self._assemble([fitted], fitted.settings)
+        except CompilerError as error:
+            self._misses[fitted.path] = f"With it, {error}"
+        return fitted.path not in self._misses
+
+    def _others_changed(self, chosen: list[_Fitted], code: MachineCode) -> list[str]:
+        tuned = [entry for each in chosen for entry in each.entries]
+        has_flags = any(each.settings != self._plain for each in chosen)
+        has_others = len(tuned) < len(self._given.module.entries) or self._given.relocatable
+        # An edit stays inside its kernel, unless that shares a function with another.
+        if has_others and (has_flags or any(entry.callees for entry in tuned)):
+            return code.changed_since(self._assemble([], self._plain), besides=tuned)
+        return []
+
+    def _assemble(self, fitted: list[_Fitted], settings: _FileSettings) -> MachineCode:
+        key = tuple(fitted), settings
+        if key not in self._assembled:
+            editors = [editor for each in fitted for editor in each.editors]
+            self._assembled[key] = rendering.assemble(
+                settings.ptxas, self._given, editors, settings.flags, acf=settings.acf
             )
-        warn("The code is not what was measured. Check it with `ciq-catalog check`, or tune again.")
-    plain = build(program.ptxas, *program.lower({}, recipe.parameters), Choice())
-    return Applied(tuned, plain, matches, others_changed(plain, tuned))
-
-
-def program_for(
-    recipe: Recipe,
-    source: Path,
-    compiler: Path | None,
-    architecture: str | None,
-    arguments: Sequence[str],
-) -> Program:
-    """The program as it was tuned: with the recipe's own compiler, if that is installed."""
-    frontend = _cuda_frontend(recipe)
-    return open_program(
-        source,
-        architecture,
-        kernel=recipe.kernel,
-        arguments=arguments or repeatable_arguments(recipe),
-        compiler=compiler or own_compiler(recipe, source),
-        frontend=frontend.name if frontend else "nvcc",
-        default_architecture=lambda: recipe.architecture,
-    )
-
-
-def own_compiler(recipe: Recipe, source: Path) -> Path | None:
-    """The exact build that was tuned, if it is installed."""
-    tool = recipe.backend if source.suffix.lower() == ".ptx" else _cuda_frontend(recipe)
-    found = discovery.installed(tool.name, tool.version) if tool else ()
-    return next((compiler.path for _, compiler in found), None)
-
-
-def uses_other_ptxas(recipe: Recipe) -> bool:
-    frontend, backend = _cuda_frontend(recipe), recipe.backend
-    return bool(
-        frontend and backend and frontend.version.split(".")[:2] != backend.version.split(".")[:2]
-    )
-
-
-def repeatable_arguments(recipe: Recipe) -> list[str]:
-    words = re.sub(r"(^|\0)(-[DU])\0", r"\1\2", "\0".join(recipe.arguments))
-    words = re.sub(r"(^|\0)(-Xptxas|--?maxrregcount|--?std)\0", r"\1\2=", words)
-    arguments = list(filter(None, words.split("\0")))
-    if not all(map(_REPEATABLE.fullmatch, arguments)):
-        raise RecipeError(
-            f"The recipe was tuned with the compiler arguments {list(recipe.arguments)}. A recipe "
-            "is never trusted with paths or unknown options: check them, and give them after `--`."
-        )
-    return arguments
-
-
-def mismatches(recipe: Recipe, frontend: Tool | None, architecture: str) -> list[str]:
-    problems = []
-    if frontend and recipe.frontend and frontend != recipe.frontend:
-        problems.append(f"The recipe is for {recipe.frontend}, and this is {frontend}.")
-    if recipe.architecture not in (None, architecture):
-        problems.append(f"The recipe is for {recipe.architecture}, and this is {architecture}.")
-    return problems
-
-
-def ptxas_of(recipe: Recipe, usual: Compiler, strictly: bool = False) -> Compiler:
-    """A recipe may name another installed ptxas than the build's own."""
-    if recipe.backend in (None, usual.tool):
-        return usual
-    problem = f"The recipe is for {recipe.backend}, and this is {usual}."
-    if strictly or recipe.backend is None or recipe.backend.name != "ptxas":
-        raise RecipeError(problem)
-    try:
-        return discovery.find("ptxas", recipe.backend.version)
-    except NotFoundError:
-        raise RecipeError(
-            f"{problem} `ciq-catalog toolchain install {recipe.backend}` adds it."
-        ) from None
-
-
-def choice_of(recipe: Recipe, recipe_path: Path) -> Choice:
-    return Choice(recipe.controls, recipe.block, acf.beside(recipe_path, recipe.acf_sha256))
-
-
-def others_changed(plain: Build, tuned: Build) -> list[str]:
-    before = {e.signature: plain.fingerprint_of(e) for e in plain.unit.module.entries.values()}
-    others = [e for e in tuned.unit.module.entries.values() if e not in tuned.entries]
-    return [
-        entry.signature
-        for entry in others
-        if before.get(entry.signature) != tuned.fingerprint_of(entry)
-    ]
-
-
-def recipe_flags(recipe: Recipe, compiler: str | None) -> list[str]:
-    """A flags-only recipe, for a plain command line. Defaults to the compiler that was tuned."""
-    tuned_with = [tool.name for tool in (recipe.frontend, recipe.backend) if tool]
-    compiler = compiler or next(
-        (n for n in tuned_with if n in ("nvcc", "nvrtc", "tileiras")), "ptxas"
-    )
-    if recipe.acf_sha256:
-        raise InputError(
-            "Flags cannot carry this recipe's controls file. Use `ciq-catalog exec` or `apply -o`."
-        )
-    if uses_other_ptxas(recipe) and compiler != "ptxas":
-        raise InputError(
-            f"No flag makes {recipe.frontend} use {recipe.backend}. Use `ciq-catalog exec`."
-        )
-    macros = flags.macro_flags(recipe.parameters)
-    if compiler in ("ptxas", "tileiras") and macros and recipe.frontend:
-        raise InputError(
-            f"{compiler} takes no macros, and this recipe sets some. Ask for nvcc's flags."
-        )
-    return flags.command_flags(recipe.controls, compiler) + (
-        macros if compiler in FRONTENDS else []
-    )
-
-
-def _cuda_frontend(recipe: Recipe) -> Tool | None:
-    return recipe.frontend if recipe.frontend and recipe.frontend.name in FRONTENDS else None
+        return self._assembled[key]

@@ -1,74 +1,167 @@
-"""Which recipes are meant for one nvcc command, and for each of its ptxas steps."""
+"""Which recipes concern one source of an nvcc command. This is settled before nvcc runs.
 
-from collections.abc import Mapping, Sequence
+A recipe knows the file that was tuned by its name and hash alone, since checkouts lie anywhere.
+"""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
+from catalog.base import files
 from catalog.base.errors import CatalogError
-from catalog.compilers.build import Unit
-from catalog.compilers.flags import macro_flags, stage_flags
-from catalog.recipes.injection import Miss, entry_for
-from catalog.schema.recipe import Recipe
+from catalog.code import names
+from catalog.compilers.includes import Includes, read_source
+from catalog.compilers.nvcc_command import NvccCommand
+from catalog.schema.recipe import Recipe, SourceFile
+from catalog.schema.versions import FRONTENDS
+
+_MOST_FOLDERS = 5000  # that are searched for other files with a tuned file's name
+
+
+class Kinship(Enum):
+    """How a source is related to what a recipe was tuned for."""
+
+    TUNED = "it is the tuned file, or includes it"
+    DOUBTFUL = "it may be the tuned file, or another with its name or its content"
+    STRANGER = "it is another file, which may get the same kernel from a header"
+    UNKNOWN = "the recipe names no file, so it applies wherever its kernel turns up"
+
+
+class Match(NamedTuple):
+    """A recipe that concerns a source."""
+
+    path: Path
+    recipe: Recipe
+    kinship: Kinship
+    is_mentioned: bool  # whether the kernel's name stands in the source or its headers
+    through: Path | None = None  # the tuned file, where the source only seems to include it
+
+    @property
+    def expects_kernel(self) -> bool:
+        """Whether it is a miss if the source turns out not to have the recipe's kernel."""
+        return self.kinship in (Kinship.TUNED, Kinship.DOUBTFUL)
+
+    @property
+    def needs_same_code(self) -> bool:
+        """Whether the recipe may be applied only if it gives the very code that was measured."""
+        return self.kinship in (Kinship.DOUBTFUL, Kinship.STRANGER)
+
+    @property
+    def is_meant(self) -> bool:
+        """Whether the recipe was, as far as can be told, written for this source."""
+        return self.expects_kernel or (self.kinship is Kinship.UNKNOWN and self.is_mentioned)
 
 
 class Matcher:
-    """A recipe applies wherever its kernel turns up. In the file that was tuned, it must."""
+    """Finds the `matches` of one source among some recipes."""
 
-    def __init__(
-        self, recipes: Mapping[Path, Recipe], source_names: set[str] | None, targets: Sequence[str]
-    ) -> None:
-        self._recipes, self._targets = recipes, targets
-        own = {
-            path: recipe
-            for path, recipe in recipes.items()
-            if source_names is None or recipe.source is None or recipe.source.name in source_names
-        }
-        for path, recipe in own.items():
-            self._check_target(path, recipe)
-        self._unfound = {p: r for p, r in own.items() if r.architecture in (None, *targets)}
-        self._own = set(self._unfound)
-        self.frontend_flags = next((_frontend_flags(*item) for item in self._unfound.items()), [])
+    def __init__(self, command: NvccCommand, source: str, recipes: Mapping[Path, Recipe]) -> None:
+        self._command, self.source = command, source
+        self._path = command.cwd / source
+        self._includes = Includes(self._path, command)
+        self._by_name: defaultdict[str, list[Path]] = defaultdict(list)
+        for path in self._includes.texts:
+            self._by_name[files.storable(path.name)].append(path)
+        found = (self._match(path, recipe) for path, recipe in recipes.items())
+        self.matches = [match for match in found if match]
 
-    def match(self, unit: Unit) -> dict[Path, Recipe]:
-        matched = {}
-        for path, recipe in self._recipes.items():
-            if not (
-                entry_for(recipe, unit)
-                if recipe.kernel
-                else path in self._own and unit.module.entries
-            ):
-                continue
-            self._check_target(path, recipe)
-            if recipe.architecture in (None, unit.architecture):
-                if _frontend_flags(path, recipe) != self.frontend_flags:
-                    raise Miss(
-                        path, "It needs other macros or front-end flags than this file gets."
-                    )
-                matched[path] = recipe
-                self._unfound.pop(path, None)
-        return matched
+    def is_real(self, match: Match) -> bool:
+        """False if the #include behind a match is switched off. This may run the preprocessor."""
+        return match.through is None or match.through.resolve() in self._preprocessed
 
-    def check_all_found(self) -> None:
-        for path, recipe in self._unfound.items():
-            if recipe.source:
-                raise Miss(
-                    path,
-                    f"{recipe.source.name} has no kernel {recipe.kernel or 'at all'} any more.",
-                )
-
-    def _check_target(self, path: Path, recipe: Recipe) -> None:
-        """A recipe for another architecture is no miss if the kernel has one for this build."""
-        if not self._targets:
-            raise Miss(path, "This command runs no ptxas, as with -dlto or a PTX-only target.")
-        siblings = {r.architecture for r in self._recipes.values() if r.kernel == recipe.kernel}
-        if siblings.isdisjoint([None, *self._targets]):
-            raise Miss(
-                path,
-                f"It is for {recipe.architecture}, and this builds {', '.join(self._targets)}.",
+    def _match(self, path: Path, recipe: Recipe) -> Match | None:
+        is_mentioned = not recipe.kernel or self._includes.mentions(names.identifier(recipe.kernel))
+        if recipe.source is None:
+            is_for_a_framework = recipe.frontend and recipe.frontend.name not in FRONTENDS
+            return (
+                None if is_for_a_framework else Match(path, recipe, Kinship.UNKNOWN, is_mentioned)
             )
+        for file in self._files_named(recipe.source.name):
+            if kinship := _kinship_of_namesake(file, path, recipe):
+                return Match(
+                    path, recipe, kinship, is_mentioned, None if file == self._path else file
+                )
+        if recipe.source.sha256 in self._own_hashes:  # renamed, or copied
+            return Match(path, recipe, Kinship.DOUBTFUL, is_mentioned)
+        if recipe.kernel and is_mentioned:
+            return Match(path, recipe, Kinship.STRANGER, is_mentioned)
+        return None
+
+    def _files_named(self, name: str) -> list[Path]:
+        if name in self._by_name or not self._includes.has_computed_include:
+            return sorted(self._by_name.get(name, []), key=lambda file: file != self._path)
+        spelled = os.fsencode(name)
+        texts = [
+            *self._includes.texts.values(),
+            *map(os.fsencode, self._command.values("define-macro")),
+        ]
+        if any(spelled in text for text in texts):
+            return [file for file in self._preprocessed if file.name == name]
+        return []
+
+    @cached_property
+    def _own_hashes(self) -> set[str]:
+        return SourceFile.hashes(self._includes.texts[self._path])
+
+    @cached_property
+    def _preprocessed(self) -> set[Path]:
+        from catalog.compilers import discovery, nvcc  # late, as the launcher explains
+
+        try:
+            compiler = discovery.find("nvcc", given=Path(self._command.nvcc))
+            return {
+                file.resolve() for file in nvcc.included_files(compiler, self._command, self.source)
+            }
+        except CatalogError:
+            return set()  # the command itself is about to fail, and will say why
 
 
-def _frontend_flags(path: Path, recipe: Recipe) -> list[str]:
-    try:
-        return stage_flags(recipe.controls, "frontend") + macro_flags(recipe.parameters)
-    except CatalogError as error:
-        raise Miss(path, str(error)) from None
+def _kinship_of_namesake(file: Path, recipe_path: Path, recipe: Recipe) -> Kinship | None:
+    """Whether a file with the tuned file's name is that file. If it was edited, others may be."""
+    own = _resemblance(file, recipe)
+    if own.has_hash:
+        return Kinship.TUNED
+    rivals = [_resemblance(other, recipe) for other in _namesakes(file, recipe_path)]
+    if any(rival > own for rival in rivals):
+        return None
+    return Kinship.DOUBTFUL if own in rivals else Kinship.TUNED
+
+
+class _Resemblance(NamedTuple):
+    """How like the tuned file another is. These compare in order of their strength."""
+
+    has_hash: bool
+    names_kernel: bool
+
+
+def _resemblance(file: Path, recipe: Recipe) -> _Resemblance:
+    content = read_source(file)
+    has_hash = recipe.source is not None and recipe.source.sha256 in SourceFile.hashes(content)
+    word = re.escape(names.identifier(recipe.kernel or "")).encode()
+    return _Resemblance(has_hash, re.search(rb"\b%b\b" % word, content) is not None)
+
+
+def _namesakes(file: Path, recipe_path: Path) -> Iterator[Path]:
+    """The other files of a project that have this one's name."""
+    file = file.parent.resolve() / file.name
+    for folder, subfolders, file_names in islice(
+        os.walk(_project(file, recipe_path)), _MOST_FOLDERS
+    ):
+        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+        if file.name in file_names and Path(folder, file.name).resolve() != file.resolve():
+            yield Path(folder, file.name)
+
+
+def _project(file: Path, recipe_path: Path) -> Path:
+    """The repository that holds a file, or else the folder that it shares with a recipe."""
+    for folder in file.parents:
+        if (folder / ".git").exists():
+            return folder
+    shared = Path(os.path.commonpath([file.parent, recipe_path.resolve().parent]))
+    return shared if len(shared.parts) > 2 and shared != Path.home() else file.parent

@@ -5,9 +5,9 @@ from typing import Protocol
 
 import msgspec
 
-from catalog.schema.descriptions import spell
+from catalog.schema.documents import spell
 from catalog.schema.manifest import OPEN_FORMAT, Entry, Manifest
-from catalog.schema.space import Control, SearchSpace
+from catalog.schema.space import Control, StoredSpace
 from catalog.schema.versions import natural_key
 
 
@@ -16,7 +16,7 @@ class Readable(Protocol):
     def manifest(self) -> Manifest: ...
 
     @property
-    def load(self) -> Callable[[Entry], SearchSpace]: ...
+    def load(self) -> Callable[[Entry], StoredSpace]: ...
 
 
 class Difference(msgspec.Struct, frozen=True):
@@ -32,7 +32,7 @@ class Difference(msgspec.Struct, frozen=True):
         return lines + [f"{name}: {'; '.join(how)}" for name, how in self.changed.items()]
 
 
-def between_spaces(old: SearchSpace, new: SearchSpace) -> Difference:
+def between_spaces(old: StoredSpace, new: StoredSpace) -> Difference:
     before, after = ({control.name: control for control in s.controls} for s in (old, new))
     changed = {
         name: _control_changes(before[name], after[name]) for name in before if name in after
@@ -72,7 +72,7 @@ def _control_changes(old: Control, new: Control) -> list[str]:
     return values + _change(old.safety, new.safety)
 
 
-def _conflicts(space: SearchSpace) -> list[str]:
+def _conflicts(space: StoredSpace) -> list[str]:
     return [" with ".join(conflict.controls) for conflict in space.conflicts]
 
 

@@ -27,7 +27,7 @@ from catalog.schema.manifest import (
     manifest_problems,
     parse_manifest,
 )
-from catalog.schema.space import SearchSpace, decode_space
+from catalog.schema.space import StoredSpace, decode_space
 from catalog.schema.versions import natural_key
 
 _RESTORE = "Build it again, or restore it with `ciq-catalog mirror`."
@@ -45,11 +45,11 @@ class Release:
     def manifest_sha256(self) -> str:
         return self.digests[MANIFEST]
 
-    def load(self, entry: Entry) -> SearchSpace:
+    def load(self, entry: Entry) -> StoredSpace:
         return read_space(self.folder / entry.filename)
 
 
-def read_space(path: Path) -> SearchSpace:
+def read_space(path: Path) -> StoredSpace:
     return decode_space(files.read_bytes(path, limits.SEARCH_SPACE_BYTES), path)
 
 

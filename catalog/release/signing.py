@@ -1,5 +1,6 @@
 """Signatures over a manifest. OpenSSH makes and checks them."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -44,17 +45,41 @@ def signer(manifest: bytes, signature: bytes | None, allowed_signers: Path, name
             (folder / file).write_bytes(decode_text(data).replace("\r\n", "\n").encode())
         inputs = ["-f", str(folder / "keys"), "-s", str(folder / "sig")]
         found = processes.run([_keygen(), "-Y", "find-principals", *inputs])
-        principals = found.stdout.splitlines() if found.ok else []
-        for principal in principals:
+        complaints = found.output
+        for principal in found.stdout.splitlines() if found.ok else []:
             command = [_keygen(), "-Y", "verify", *inputs, "-I", principal, "-n", NAMESPACE]
-            if processes.run(command, stdin=manifest).ok:
+            verified = processes.run(command, stdin=manifest)
+            if verified.ok:
                 return principal
-    if principals:
-        raise VerificationError(
+            complaints += verified.output
+    raise _refusal(complaints, found.ok, allowed_signers, name)
+
+
+def _refusal(
+    complaints: str, is_listed: bool, allowed_signers: Path, name: object
+) -> VerificationError:
+    """Why ssh-keygen refused a signature, from what it printed."""
+    if "not permitted for use in signature namespace" in complaints:
+        return VerificationError(
+            f"{name} is signed by a key that {allowed_signers} allows only for other namespaces. "
+            f"Add {NAMESPACE} to that line's `namespaces=`."
+        )
+    if dated := re.search(r"key (has expired|is not yet valid)", complaints):
+        return VerificationError(
+            f"{name} is signed by a key that {dated[1]}, by its line in {allowed_signers}. Have it "
+            "signed with a current key, or change that date."
+        )
+    if "namespace does not match" in complaints:
+        return VerificationError(
+            f"The signature of {name} was made for another namespace than {NAMESPACE}. Sign it "
+            "with `ciq-catalog sign`."
+        )
+    if is_listed:
+        return VerificationError(
             f"The signature of {name} does not match its manifest, which has changed since, if "
             "only in its line ends or a byte-order mark. Restore the release, or sign it again."
         )
-    raise VerificationError(
+    return VerificationError(
         f"The signature of {name} is not by a key in {allowed_signers}. Each line there is "
         "`NAME KEY-TYPE KEY`; add the signer's key only if you trust it."
     )

@@ -1,33 +1,41 @@
 """JSON and TOML, read as people really save them."""
 
 import codecs
+import json
 import re
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-from catalog.base import files
+from catalog.base import files, limits
 from catalog.base.errors import InputError
 
 T = TypeVar("T")
 
+_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+_LONG_DOTTED_KEY = rf"(?:\.[ \t]*+{_KEY_PART}[ \t]*+){{{limits.NESTING}}}"
+
+
+def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
+    """Read bytes that are not UTF-8 as older editors on Windows mean them."""
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", errors="replace"), error.end
+
+
+codecs.register_error("ciq-windows", _as_windows_text)
+
 
 def decode_text(data: bytes) -> str:
-    """Decode with any of the marks and encodings that editors and PowerShell produce."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+    """The text of a file, with or without a byte-order mark."""
+    return data.decode(json.detect_encoding(data), errors="ciq-windows")
 
 
 def parse_json(data: bytes, name: object) -> Any:
     text = decode_text(data)
     try:
         return msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError) as error:
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         fault = _with_line(str(error).removeprefix("JSON is malformed: "), text)
         cause = "it is a web page" if is_web_page(data) else fault if data else "it is empty"
         raise InputError(f"{name} is not valid JSON: {cause}. Correct or replace it.") from None
@@ -44,14 +52,38 @@ def _with_line(message: str, text: str) -> str:
 
 
 def read_toml(path: Path, kind: type[T]) -> T:
+    return parse_toml(decode_text(files.read_bytes(path)), kind, path)
+
+
+def parse_toml(text: str, kind: type[T], name: object) -> T:
     import tomllib
 
-    text = decode_text(files.read_bytes(path)).replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    # tomllib needs memory in the square of a dotted key's length.
+    if re.search(_LONG_DOTTED_KEY, text):
+        raise InputError(
+            f"{name} nests keys past the limit of {limits.NESTING} levels. Correct it."
+        )
     try:
-        return convert(tomllib.loads(text), kind, path)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raw = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
         advice = "Write Windows paths in 'single quotes'." if "\\" in text else "Correct it."
-        raise InputError(f"{path} is not valid TOML: {error}. {advice}") from None
+        cause = str(error).partition("; use sys.")[0]
+        raise InputError(f"{name} is not valid TOML: {cause}. {advice}") from None
+    _check_limits(raw, name)
+    return convert(raw, kind, name)
+
+
+def _check_limits(value: object, name: object, depth: int = 0) -> None:
+    if depth > limits.NESTING:
+        raise InputError(
+            f"{name} nests values past the limit of {limits.NESTING} levels. Correct it."
+        )
+    if isinstance(value, int) and value.bit_length() > 128:
+        raise InputError(f"{name} holds a number of more than 128 bits. Correct it.")
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_limits(item, name, depth + 1)
 
 
 def convert(value: Any, kind: type[T], name: object) -> T:
@@ -62,15 +94,31 @@ def convert(value: Any, kind: type[T], name: object) -> T:
 
 
 def check_format(found: object, known: object, name: object) -> None:
-    if str(found) != str(known):
+    if found != known and str(found) != str(known):
         raise InputError(
             f"{name} has format version {found}, and this ciq-catalog reads version {known}. "
             "Upgrade ciq-catalog."
         )
 
 
+def spell(value: object) -> str:
+    """A value as a command line or a TOML file has it, with `true` in lower case."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def to_json(value: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value, enc_hook=str), indent=2) + b"\n"
+    plain = _storable(msgspec.to_builtins(value, enc_hook=str))
+    return msgspec.json.format(msgspec.json.encode(plain), indent=2) + b"\n"
+
+
+def _storable(value: object) -> object:
+    if isinstance(value, str):
+        return files.storable(value)
+    if isinstance(value, dict):
+        return {_storable(key): _storable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_storable, value))
+    return value
 
 
 def is_web_page(data: bytes) -> bool:

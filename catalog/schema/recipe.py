@@ -6,9 +6,7 @@ from typing import Annotated
 import msgspec
 
 from catalog.base import files
-from catalog.base.errors import InputError
 from catalog.schema import documents
-from catalog.schema.descriptions import describe
 from catalog.schema.space import Name, Value
 from catalog.schema.versions import ARCHITECTURE, END
 
@@ -37,8 +35,19 @@ class SourceFile(msgspec.Struct, frozen=True):
     sha256: Digest
 
     @classmethod
-    def of(cls, name: str, text: str) -> "SourceFile":
-        return cls(name, files.sha256(text.replace("\r\n", "\n").encode()))
+    def of(cls, name: str, content: bytes) -> "SourceFile":
+        return cls(files.storable(name), _source_hash(content))
+
+    @staticmethod
+    def hashes(content: bytes) -> set[str]:
+        """Every hash under which a recipe may know this source."""
+        # Version 0.1.0 converted a source to UTF-8 before it hashed it.
+        converted = [content.decode(old, errors="replace").encode() for old in ("cp1252", "utf-16")]
+        return set(map(_source_hash, [content, *converted]))
+
+
+def _source_hash(content: bytes) -> str:
+    return files.sha256(content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n"))
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -83,33 +92,4 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     measurements: Measurements | None = None
 
     def save(self, path: str | Path) -> None:
-        files.write_output(Path(path).expanduser(), documents.to_json(self))
-
-
-def read_recipe(path: Path) -> Recipe:
-    recipe = _read_if_recipe(path)
-    if recipe is None:
-        raise InputError(f"{path} is not a recipe. Give the recipe.json that `tune` wrote.")
-    return recipe
-
-
-def read_recipes(path: Path) -> dict[Path, Recipe]:
-    """One recipe, or those in a folder. Other JSON files may lie beside them."""
-    if not path.is_dir():
-        return {path: read_recipe(path)}
-    found = {file: _read_if_recipe(file) for file in sorted(path.glob("*.json"))}
-    return {file: recipe for file, recipe in found.items() if recipe}
-
-
-def _read_if_recipe(path: Path) -> Recipe | None:
-    raw = documents.parse_json(files.read_bytes(path), path)
-    if not isinstance(raw, dict) or "recipe_format" not in raw:
-        return None
-    documents.check_format(raw["recipe_format"], RECIPE_FORMAT, path)
-    recipe = documents.convert(raw, Recipe, path)
-    try:
-        for key, value in recipe.controls.items():
-            describe(key, value)
-    except InputError as error:
-        raise InputError(f"{path} is refused: {error}") from None
-    return recipe
+        files.write_output(files.expand_user(path), documents.to_json(self))

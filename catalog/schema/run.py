@@ -1,6 +1,6 @@
 """What a run folder holds: the lines of its journal, and its result."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -9,8 +9,6 @@ from catalog.schema.recipe import Recipe, Scalar
 JOURNAL, RESULT, RECIPE = "journal.jsonl", "result.json", "recipe.json"
 JOURNAL_FORMAT = RESULT_FORMAT = 1
 
-# Controls by name, `parameter:NAME`, `ptxas` (a build) and `acf` (a hash). {} is the baseline.
-Candidate = dict[str, Scalar]
 Status = Literal["ok", "compile-error", "unlaunchable", "wrong-output", "crash", "timeout", "error"]
 
 
@@ -18,7 +16,7 @@ class Header(msgspec.Struct, frozen=True, kw_only=True, tag="header"):
     """The first line. A run is resumed only while its identity holds."""
 
     journal_format: int = JOURNAL_FORMAT
-    objectives: tuple[str, ...]
+    objectives: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
     maximize: bool = False
     identity: dict[str, str] = {}
     environment: dict[str, str] = {}
@@ -27,7 +25,8 @@ class Header(msgspec.Struct, frozen=True, kw_only=True, tag="header"):
 class Trial(msgspec.Struct, frozen=True, kw_only=True, tag="trial"):
     """One candidate, and what became of it."""
 
-    candidate: Candidate
+    # Controls by name, `parameter:NAME`, `ptxas` (a build) and `acf` (a hash). {} is the baseline.
+    candidate: dict[str, Scalar]
     status: Status
     values: dict[str, float] = {}
     fingerprint: str | None = None
@@ -67,5 +66,17 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     measured: bool  # False: the first objective is a static figure, and nothing was sampled
     recipe: Recipe
     front: list[Point] = []
+    costs: dict[str, tuple[float, float]] = {}  # static figures of the baseline and the winner
+    notes: list[str] = []  # what was left out, and what else the recipe does
     seconds: float
     trials: list[Trial] = []  # kept in the journal, not in result.json
+
+    def __post_init__(self) -> None:
+        values = [self.baseline, self.best, *(point.values for point in self.front)]
+        if not self.objectives or any(set(each) != set(self.objectives) for each in values):
+            raise ValueError("its values are not those of its objectives")
+
+
+def front_recipe_name(index: int) -> str:
+    # In a folder of their own, so that `exec RUN_DIR` finds the winner alone.
+    return f"front/recipe-{index + 1}.json"

@@ -1,6 +1,6 @@
 """A search space, and its `.bin` form: magic, format version, then zstd of msgpack."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import msgspec
 import zstandard
@@ -37,7 +37,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
         return self.outcome not in ("warned", "refused")
 
 
-class Control(msgspec.Struct, frozen=True, kw_only=True):
+class Control(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One setting that can change generated code."""
 
     name: Name
@@ -46,6 +46,7 @@ class Control(msgspec.Struct, frozen=True, kw_only=True):
     description: str
     values: tuple[Value, ...]
     evidence: tuple[Finding, ...] = ()
+    moves_fusion: bool = False  # it can change which multiplies and adds are fused
 
 
 class Excluded(msgspec.Struct, frozen=True, kw_only=True):
@@ -63,8 +64,8 @@ class Conflict(msgspec.Struct, frozen=True, kw_only=True):
     values: tuple[tuple[Value, Value], ...]
 
 
-class SearchSpace(msgspec.Struct, frozen=True, kw_only=True):
-    """The controls of one compiler version and variant."""
+class StoredSpace(msgspec.Struct, frozen=True, kw_only=True):
+    """The controls of one compiler version and variant, as a `.bin` file holds them."""
 
     compiler: Name
     compiler_version: Name
@@ -78,7 +79,7 @@ class SearchSpace(msgspec.Struct, frozen=True, kw_only=True):
     excluded: tuple[Excluded, ...] = ()
     conflicts: tuple[Conflict, ...] = ()
 
-    def without(self, reasons: dict[str, str]) -> "SearchSpace":
+    def without(self, reasons: dict[str, str]) -> Self:
         """Move the named controls to `excluded`, so that every option stays accounted for."""
         moved = [
             Excluded(name=control.name, reason=reasons[control.name], evidence=control.evidence)
@@ -93,14 +94,14 @@ class SearchSpace(msgspec.Struct, frozen=True, kw_only=True):
         )
 
 
-def encode_space(space: SearchSpace) -> bytes:
+def encode_space(space: StoredSpace) -> bytes:
     packer = zstandard.ZstdCompressor(level=19, write_checksum=True)
     return MAGIC + FORMAT_VERSION.to_bytes(2) + packer.compress(msgspec.msgpack.encode(space))
 
 
-def decode_space(data: bytes, name: object = "The search space") -> SearchSpace:
+def decode_space(data: bytes, name: object = "The search space") -> StoredSpace:
     try:
-        return msgspec.msgpack.decode(payload(data, name), type=SearchSpace)
+        return msgspec.msgpack.decode(payload(data, name), type=StoredSpace)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise _damaged(name, f"is malformed ({error})") from None
 

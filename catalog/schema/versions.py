@@ -27,10 +27,13 @@ def is_within(build: str, version: str) -> bool:
     return f"{build}.".startswith(f"{version}.")
 
 
-def natural_key(text: str) -> tuple[int | str, ...]:
+def natural_key(text: str) -> tuple[tuple[int, str], ...]:
     """Order runs of digits as numbers: 13.10 after 13.9, and rev10 after rev9."""
-    parts = re.split(r"([0-9]+)", text)
-    return tuple(int(part) if index % 2 else part for index, part in enumerate(parts))
+    key = []
+    for index, part in enumerate(re.split(r"([0-9]+)", text)):
+        digits = part.lstrip("0")  # of two numbers the longer is greater, however long they are
+        key.append((len(digits), digits) if index % 2 else (0, part))
+    return tuple(key)
 
 
 def parse_architecture(text: str) -> str:

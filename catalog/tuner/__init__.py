@@ -1,1 +1,1 @@
-"""One search loop, into which builders, meters and strategies plug. It never sees the network."""
+"""One search loop, into which tunables, meters and strategies plug. It never sees the network."""

@@ -11,7 +11,7 @@ from catalog.builders import plan as plans
 from catalog.builders.building import build_release
 from catalog.client.local_sources import bundle
 from catalog.client.resolution import resolve
-from catalog.schema.space import payload
+from catalog.schema.space import encode_space, payload
 from catalog.schema.versions import minor_version
 from tests.support import ROOT, TAG, cli, contents, script
 from tooling import propose_release
@@ -30,8 +30,9 @@ def test_a_bundled_asset_is_rebuilt_with_the_same_payload():
     )
     for variant in ("att", "fastmath"):
         bundled = PtxasSearchSpace("12.4", variant).retrieve()
+        marked = PtxasSearchSpace("12.4", variant).load()  # with what this package says of fusion
         assert payload((release.folder / bundled.name).read_bytes()) == payload(
-            bundled.read_bytes()
+            encode_space(marked)
         )
     assert release.manifest.manifest_format == "1.0.0"
 

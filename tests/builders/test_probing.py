@@ -13,7 +13,7 @@ from catalog.builders.targets import target_for
 from catalog.builders.variants import variant_of
 from catalog.client.providers import PROVIDERS
 from catalog.compilers import nvrtc
-from catalog.compilers.compiler import identify
+from catalog.compilers.discovery import identify
 from tests.support import script
 
 
@@ -24,10 +24,10 @@ def probed(compiler, monkeypatch):
     def run(version, *names, path=None):
         from catalog.builders import probing
 
-        known = probing.descriptions()
+        known = probing.definitions()
         others = dict.fromkeys(known.keys() - set(names), "Not this test's concern.")
         with monkeypatch.context() as patch:
-            patch.setattr(probing, "descriptions", lambda: {name: known[name] for name in names})
+            patch.setattr(probing, "definitions", lambda: {name: known[name] for name in names})
             patch.setattr(
                 probing,
                 "exclusion_reasons",

@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 import pytest
 
-from catalog.cli import main
-from catalog.schema.recipe import read_recipe
+from catalog.cli.commands import main
+from catalog.recipes.reading import read_recipe
 from tests.support import RIDGE, ROOT, cli, cli_json
 
 

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from catalog.code import ptx
 from catalog.code.cubin import Cubin
-from catalog.compilers import editor
-from catalog.schema.recipe import read_recipe
+from catalog.code.editing import edited_text
+from catalog.controls.rendering import edit_kernels
+from catalog.recipes.reading import read_recipe
 from tests.support import RIDGE, TAG, cli, cli_json
 from tests.support.github import TOKEN
 
@@ -48,7 +49,7 @@ def test_probe_build_publish_fetch_tune_apply(github, compiler, monkeypatch):
     assert (recipe.search_space.tag, recipe.search_space.sha256) == (TAG, fetched["sha256"])
     (entry,) = module.entries.values()
     Path("edited.ptx").write_text(
-        editor.edit(module, [entry], recipe.controls, recipe.block, "8.4")
+        edited_text(module, edit_kernels(recipe.controls, [entry], "sm_90", recipe.block), "8.4")
     )
     flags = [
         f"--{name}={value}"

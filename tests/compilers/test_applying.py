@@ -5,8 +5,7 @@ import pytest
 
 from catalog import CatalogError, CatalogWarning
 from catalog.code.cubin import Cubin
-from catalog.recipes.applying import apply_recipe
-from tests.support import cli, cli_json
+from tests.support import apply_recipe, cli, cli_json
 
 RECIPE, SOURCE = Path("run/recipe.json"), Path("k.cu")
 
@@ -89,7 +88,7 @@ def test_flags_give_the_same_code_with_nothing_of_ours(recipe, compiler):
     subprocess.run(
         [compiler("nvcc").path, *done.stdout.split(), "-arch=sm_90", "-cubin", "k.cu"], check=True
     )
-    ours = apply_recipe(Path("flags/recipe.json"), SOURCE).build
+    ours = apply_recipe(Path("flags/recipe.json"), SOURCE).code
     assert ours.figures["spills"] == 0
     assert Cubin(Path("k.cubin").read_bytes()).code_hash(ours.entry.name) == ours.elf.code_hash(
         ours.entry.name

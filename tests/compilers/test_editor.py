@@ -6,8 +6,12 @@ from hypothesis import strategies as st
 
 from catalog import CatalogError, PtxasSearchSpace
 from catalog.code import ptx
-from catalog.compilers import editor, ptxas
-from catalog.tuner.search.domain import Domain, conflicts_of
+from catalog.code.editing import edited_text
+from catalog.compilers import ptxas
+from catalog.controls.candidate import Axis, Candidate, Setting
+from catalog.controls.conflicts import Conflicts
+from catalog.controls.registry import definitions
+from catalog.controls.rendering import edit_kernels
 
 MODULE = """// .entry chosen( { ld.global.f32 in a comment
 .version 8.0
@@ -54,7 +58,9 @@ UNTOUCHABLE = re.compile(r"(?m)^.*(volatile|acquire|release|atom\.|ld\.param|\.w
 
 def edit(controls, text=MODULE, block=128):
     module = ptx.parse(text)
-    return editor.edit(module, [module.entry("chosen")], controls, block, "9.3")
+    return edited_text(
+        module, edit_kernels(controls, [module.entry("chosen")], "sm_90", block), "9.3"
+    )
 
 
 def changed_accesses(controls):
@@ -67,15 +73,14 @@ def changed_accesses(controls):
 def candidates(draw):
     space = PtxasSearchSpace().load()
     moves = [
-        (control.name + pointer, value)
+        Setting(Axis("control", control.name + pointer), value)
         for control in space.controls
-        for pointer in (["", "@0", "@1"] if control.name in editor.HINTS else [""])
+        for pointer in (["", "@0", "@1"] if definitions()[control.name].per_pointer else [""])
         for value in control.values
         if control.stage == "ptx"
     ]
-    return Domain([], conflicts_of(space)).apply(
-        {}, *draw(st.lists(st.sampled_from(moves), max_size=6))
-    )
+    drawn = draw(st.lists(st.sampled_from(moves), max_size=6))
+    return Conflicts(space).combine(Candidate(), *drawn).controls
 
 
 def test_the_module_is_read_past_comments_strings_and_declarations():

@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 
 from catalog.code.cubin import Cubin
-from catalog.recipes.applying import apply_recipe
-from tests.support import COMMAND, cli, cli_json, machine_code
+from tests.support import COMMAND, apply_recipe, cli, cli_json, machine_code
 
 
 @pytest.fixture
@@ -23,7 +22,7 @@ def test_a_ptx_edit_reaches_a_linked_program_for_its_architecture_alone(nvcc):
     assert (
         done.stderr.count("applied run/recipe.json to ridge(") == 1 and "warning" not in done.stderr
     )
-    tuned = apply_recipe(Path("run/recipe.json"), Path("k.cu")).build
+    tuned = apply_recipe(Path("run/recipe.json"), Path("k.cu")).code
     older, newer = machine_code(Path("my program"), tuned.entry.name)
     assert older != newer == tuned.elf.code_hash(tuned.entry.name)
     subprocess.run(["./my program"], check=True)
@@ -43,7 +42,7 @@ def test_recipes_for_two_kernels_of_one_file_both_apply(nvcc, recipe):
     recipe(kernel="neighbour(float*, int)", controls={"ptx.load-cache": "cg"}, fingerprint=None)
     nvcc("-arch=sm_90", "-cubin", "k.cu", ours=["--strict"])
     for name in ("first", "recipe"):
-        tuned = apply_recipe(Path(f"run/{name}.json"), Path("k.cu")).build
+        tuned = apply_recipe(Path(f"run/{name}.json"), Path("k.cu")).code
         assert Cubin(Path("k.cubin").read_bytes()).code_hash(
             tuned.entry.name
         ) == tuned.elf.code_hash(tuned.entry.name)

@@ -10,9 +10,8 @@ from catalog.base import processes
 from catalog.base.errors import CompilerTimeoutError
 from catalog.code import names, occupancy
 from catalog.compilers import nvcc
-from catalog.compilers.build import Choice, build
-from catalog.compilers.program import open_program
-from tests.support import RIDGE, script
+from catalog.controls.rendering import build
+from tests.support import RIDGE, open_program, script
 
 SOURCE = """
 #ifndef __CUDACC_RTC__
@@ -50,7 +49,7 @@ def compiled(folder="a", kernel="hidden", controls=None, arguments=(), frontend=
     program = open_program(
         path, "sm_90", kernel=kernel, arguments=[*defined, *arguments], frontend=frontend
     )
-    return build(program.ptxas, *program.lower({}, {}), Choice(controls or {}, 128))
+    return build(program.ptxas, program.lower(), controls or {}, 128)
 
 
 @pytest.mark.parametrize("mode", [[], ["-rdc=true"]], ids=["whole", "relocatable"])
@@ -65,9 +64,8 @@ def test_a_fingerprint_follows_the_kernel_and_nothing_else(mode):
 
 def test_launch_bounds_are_part_of_the_fingerprint_and_the_command_line_is_not(compiler):
     program = open_program(RIDGE, "sm_90")
-    unit, entry = program.lower({}, {})
     plain, level, bounded = (
-        build(program.ptxas, unit, entry, Choice(controls, 128))
+        build(program.ptxas, program.lower(), controls, 128)
         for controls in ({}, {"register-usage-level": 5}, {"ptx.maxntid": True, "ptx.maxnreg": 64})
     )
     assert plain.cubin != level.cubin
@@ -120,7 +118,7 @@ def test_nvrtc_and_ptxas_in_two_steps_give_nvrtcs_own_code(compiler):
 
     library, arguments = compiler("nvrtc").path, ["--use_fast_math", "-Xptxas", "-O1", "-D", "X=1"]
     program = open_program(RIDGE, "sm_90", arguments=arguments, compiler=library, frontend="nvrtc")
-    ours = build(program.ptxas, *program.lower({}, {}), Choice())
+    ours = build(program.ptxas, program.lower(), {})
     own = nvrtc.compile_source(
         library, RIDGE.read_text(), ["-arch=sm_90", "--use_fast_math", "-Xptxas=-O1"]
     )
@@ -142,9 +140,7 @@ def test_an_argument_that_nvcc_would_expand_is_refused():
 def test_register_steps_are_those_that_ptxas_derives_from_launch_bounds(block):
     program = open_program(RIDGE, "sm_90")
     for budget, blocks in occupancy.register_steps(block, "sm_90").items():
-        result = build(
-            program.ptxas, *program.lower({}, {}), Choice({"ptx.minnctapersm": blocks}, block)
-        )
+        result = build(program.ptxas, program.lower(), {"ptx.minnctapersm": blocks}, block)
         assert result.figures["registers"] == budget or result.figures["spills"] == 0
         assert result.figures["registers"] <= budget
         assert occupancy.largest_block(budget) >= block
@@ -159,4 +155,4 @@ def test_what_is_passed_on_to_another_tool_is_not_taken_for_nvccs_own():
 def test_an_nvcc_that_hangs_while_listing_its_steps_has_timed_out(tmp_path, monkeypatch):
     monkeypatch.setattr(processes, "run", partial(processes.run, timeout=0.1))
     with pytest.raises(CompilerTimeoutError):
-        nvcc.plan([script("nvcc", "exec sleep 600")], tmp_path)
+        nvcc.dry_run([script("nvcc", "exec sleep 600")])

@@ -2,8 +2,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from catalog.recipes.applying import apply_recipe
-from tests.support import COMMAND, EXAMPLES, cli_json, machine_code
+from tests.support import COMMAND, EXAMPLES, apply_recipe, cli_json, machine_code
 
 
 def test_a_cmake_project_in_a_path_with_spaces_is_tuned_and_rebuilt(
@@ -35,7 +34,7 @@ def test_a_cmake_project_in_a_path_with_spaces_is_tuned_and_rebuilt(
     assert cli_json(
         "tune", *subject, *measure, "--objective", "spills,metric", "--budget", 3, "-o", "run"
     )["improved"]
-    tuned = apply_recipe(Path("run/recipe.json"), Path("main.cu"), arguments=["-O3"]).build
+    tuned = apply_recipe(Path("run/recipe.json"), Path("main.cu"), arguments=["-O3"]).code
     wanted = tuned.elf.code_hash(tuned.entry.name)
     assert "Building" not in build()
     assert wanted not in machine_code(Path("build/ridge"), tuned.entry.name)

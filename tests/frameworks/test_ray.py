@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 
 from catalog import CatalogError, CatalogWarning
-from catalog.compilers.program import open_program
-from catalog.jobs.kernel import Options, compiling_job
-from catalog.tuner.evaluation import Meter
+from catalog.jobs.kernel import kernel_job
+from catalog.jobs.options import KernelOptions
+from catalog.tuner.meters.meter import Meter
 from catalog.tuner.meters.ray_cluster import Cluster, ClusterMeter
-from tests.support import EXAMPLES, RIDGE, cli, cli_json
+from catalog.tuner.tunables.harness import StaticHarness
+from tests.support import EXAMPLES, RIDGE, cli, cli_json, open_program
 
 LOOPBACK_ONLY = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -95,8 +96,8 @@ def test_unlike_gpus_and_compilers_are_refused(nodes, cluster, compiler, tmp_pat
 
 def test_each_gpu_has_its_own_baseline_and_a_lost_node_costs_no_candidate(nodes, cluster, tmp_path):
     meter = ClusterMeter(cluster, meter_factory(nodes.head_node.node_id, log := tmp_path / "log"))
-    job = compiling_job(
-        open_program(RIDGE, "sm_90"), meter, Options(), cluster, block=lambda _: 256
+    job = kernel_job(
+        open_program(RIDGE, "sm_90"), StaticHarness(256), meter, KernelOptions(), cluster
     )
     measure, killing = meter.measure, threading.Lock()
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from catalog import CatalogError
-from catalog.schema.recipe import read_recipe
+from catalog.recipes.reading import read_recipe
 
 
 @pytest.mark.parametrize(

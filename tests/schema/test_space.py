@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from catalog import CatalogError, CatalogWarning, LocalSearchSpaceBin, PtxasSearchSpace
 from catalog.base import limits
-from catalog.schema.space import MAGIC, Control, Finding, SearchSpace, decode_space, encode_space
+from catalog.schema.space import MAGIC, Control, Finding, StoredSpace, decode_space, encode_space
 
 names = st.from_regex(r"[a-z][a-z0-9.-]{0,9}", fullmatch=True)
 values = st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.text(max_size=8)
@@ -21,7 +21,7 @@ controls = st.builds(
     evidence=st.lists(findings, max_size=2).map(tuple),
 )
 spaces = st.builds(
-    SearchSpace,
+    StoredSpace,
     compiler=names,
     compiler_version=names,
     compiler_build=names,

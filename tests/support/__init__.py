@@ -96,3 +96,16 @@ def machine_code(path, kernel):
     starts = [match.start() for match in re.finditer(rb"(?s)\x7fELF.{14}\xbe\x00", data)]  # EM_CUDA
     cubins = [Cubin(data[start:]) for start in starts]
     return [cubin.code_hash(kernel) for cubin in cubins if kernel in cubin.kernels]
+
+
+def open_program(source, architecture, **request):
+    from catalog.compilers.request import ProgramRequest
+
+    return ProgramRequest(Path(source), architecture, **request).open()
+
+
+def apply_recipe(recipe, source, force=False, **request):
+    from catalog.compilers.request import ProgramRequest
+    from catalog.recipes.rebuilding import rebuild
+
+    return rebuild(Path(recipe), ProgramRequest(Path(source), **request), force)

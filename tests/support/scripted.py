@@ -3,30 +3,32 @@
 import math
 import random
 
+from catalog.controls.candidate import Axis
+from catalog.jobs.job import Job
 from catalog.schema.recipe import Recipe
-from catalog.tuner.evaluation import Builder, Built, Meter
-from catalog.tuner.search.domain import Dimension, Domain, key_of
-from catalog.tuner.search.job import Job
+from catalog.tuner.domain import Dimension, Domain
+from catalog.tuner.meters.meter import Meter
+from catalog.tuner.tunables.tunable import Prepared, Tunable
 
 
-class Switches(Builder):
-    """Every candidate is distinct code, and its own payload."""
+class Switches(Tunable):
+    """Every candidate is distinct code, and a meter is given its record."""
 
     def __init__(self, dimensions=10, values=3):
         self.dimensions = [
-            Dimension(f"parameter{n}", tuple(range(1, values + 1))) for n in range(dimensions)
+            Dimension(Axis("control", f"parameter{n}"), tuple(range(1, values + 1)))
+            for n in range(dimensions)
         ]
 
-    def build(self, candidate):
-        return Built(
-            key_of(candidate).decode(), {"registers": 32 + sum(candidate.values())}, candidate
-        )
+    def prepare(self, candidate):
+        record = candidate.record
+        return Prepared(candidate.label, {"registers": 32 + sum(record.values())}, record)
 
     def domain(self):
         return Domain(self.dimensions)
 
     def recipe(self, candidate):
-        return Recipe(parameters=candidate)
+        return Recipe(parameters=candidate.record)
 
 
 class Noisy(Meter):
@@ -40,7 +42,7 @@ class Noisy(Meter):
         self.calls += 1
         self.level += self.chance.gauss(-self.drift / 4, self.drift)  # wanders, and warms up
         return {
-            "time": self.truth(built.payload)
+            "time": self.truth(built.runnable)
             * math.exp(self.level + self.chance.gauss(0, self.noise))
         }
 

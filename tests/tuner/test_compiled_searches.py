@@ -10,7 +10,6 @@ import msgspec
 import pytest
 
 from catalog import PtxasSearchSpace
-from catalog.compilers.program import open_program
 from catalog.schema.space import encode_space
 from catalog.tuner.search.journal import read_journal
 from tests.support import (
@@ -21,6 +20,7 @@ from tests.support import (
     cli_json,
     is_running,
     make_release,
+    open_program,
     script,
     sha256,
     wait_until,
@@ -33,7 +33,7 @@ SIZE = ["--metric", r"size (\d+)"]
 @pytest.fixture(scope="module")
 def ridge_ptx(tmp_path_factory):
     path = tmp_path_factory.mktemp("ptx") / "ridge.ptx"
-    path.write_text(open_program(RIDGE, "sm_90").lower({}, {})[0].ptx)
+    path.write_text(open_program(RIDGE, "sm_90").lower()[0].ptx)
     return path
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from catalog import CatalogError, NvccSearchSpace, PtxasSearchSpace, tune
-from catalog.jobs.kernel import Options
+from catalog.jobs.options import KernelOptions
 from tests.support import EXAMPLES, RIDGE, is_running, wait_until
 
 
@@ -126,7 +126,7 @@ def test_a_timeout_may_be_endless():
 
 
 def test_one_value_needs_no_list():
-    options = Options(objectives="spills", ptxas_versions=12.4, acf=Path("one.acf"))
+    options = KernelOptions(objectives="spills", ptxas_versions=12.4, acf=Path("one.acf"))
     assert (options.objectives, options.ptxas_versions) == (["spills"], [12.4])
     assert options.acf == [Path("one.acf")]
 

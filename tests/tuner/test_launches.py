@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from catalog import CatalogError
-from catalog.compilers.build import Choice, build
-from catalog.compilers.program import open_program
+from catalog.controls.rendering import build
 from catalog.schema.launch import read_launch
 from catalog.schema.recipe import Recipe
 from catalog.tuner.meters.gpu import closeness
 from catalog.tuner.meters.gpu.arrays import to_inputs, to_numbers
 from catalog.tuner.meters.gpu.launch import Launch
 from catalog.tuner.meters.gpu.launch_file import to_launch
+from tests.support import open_program
 
 KERNEL = "__global__ void k(float* y, const float* x, float a, int n) { if (n) y[0] = a * x[n]; }"
 X = np.arange(8, dtype=np.float32)
@@ -33,7 +33,7 @@ arguments = [
 def kernel(request, tmp_path_factory):
     (path := tmp_path_factory.mktemp("kernel") / "k.cu").write_text(request.param + KERNEL)
     program = open_program(path, "sm_90", frontend="nvrtc")
-    return build(program.ptxas, *program.lower({}, {}), Choice())
+    return build(program.ptxas, program.lower(), {})
 
 
 def from_file(text, encoding="utf-8"):
@@ -44,7 +44,7 @@ def from_file(text, encoding="utf-8"):
 
 
 def test_views_of_one_array_still_share_memory(kernel):
-    loadable = Launch(1, 32, 0, to_inputs([X[4:], X, 2, -1])).loadable(kernel, Recipe())
+    loadable = Launch(1, 32, 0, to_inputs([X[4:], X, 2, -1])).package(kernel, Recipe())
     assert loadable.arguments == ((0, 16), (0, 0), np.float32(2).tobytes(), b"\xff" * 4)
 
 
@@ -63,13 +63,13 @@ def test_views_of_one_array_still_share_memory(kernel):
 )
 def test_arguments_are_checked_against_the_parameters(kernel, arguments, message):
     with pytest.raises(CatalogError, match=message):
-        Launch(1, 32, 0, to_inputs(arguments)).loadable(kernel, Recipe())
+        Launch(1, 32, 0, to_inputs(arguments)).package(kernel, Recipe())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_launch_file_gives_shapes_for_each_choice_of_parameters(kernel, encoding):
     launch = from_file(FILE.replace("\n", "\r\n"), encoding)
-    loadable = launch.loadable(kernel, Recipe(parameters={"BLOCK": 128}))
+    loadable = launch.package(kernel, Recipe(parameters={"BLOCK": 128}))
     assert (loadable.grid, loadable.block) == ((8, 2, 1), (128, 1, 1))
     assert (loadable.loads_from, loadable.stores_to) == ({1}, {0})
     assert launch.inputs.storages[1].tobytes() == X.tobytes()

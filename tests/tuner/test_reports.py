@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 
 from catalog.schema.recipe import Recipe, Tool
-from catalog.tuner.evaluation import CandidateError
+from catalog.tuner.failures import CandidateError
 from tests.support import RIDGE, cli, cli_json
 from tests.support.scripted import Noisy, Switches, job
 
@@ -17,7 +17,7 @@ NAME, LOG = "=k<script>alert(1)</script>", '@SUM(1) <img src="http://127.0.0.1:9
 
 class Named(Switches):
     def recipe(self, candidate):
-        return Recipe(kernel=NAME, parameters=candidate)
+        return Recipe(kernel=NAME, parameters=candidate.record)
 
 
 def truth(candidate):

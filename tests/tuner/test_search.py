@@ -5,7 +5,7 @@ import pytest
 
 from catalog import CatalogError
 from catalog.schema.recipe import Recipe
-from catalog.tuner.evaluation import CandidateError
+from catalog.tuner.failures import CandidateError
 from catalog.tuner.search.confirmation import estimate
 from catalog.tuner.search.journal import open_journal, read_journal
 from tests.support.scripted import Noisy, Switches, job
@@ -124,7 +124,7 @@ def test_a_winner_that_fails_when_it_is_run_again_gives_way():
 def test_a_check_fails_once_a_recipe_stops_paying_or_being_right():
     class Named(Switches):
         def recipe(self, candidate):
-            return Recipe(controls=candidate)
+            return Recipe(controls=candidate.record)
 
     def wrong(candidate):
         if candidate:

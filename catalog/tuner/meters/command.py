@@ -3,22 +3,25 @@
 import re
 import shlex
 import time
-from collections.abc import Callable
-from pathlib import Path
+from collections import deque
 
 from catalog.base import processes
 from catalog.base.errors import InputError, TuningError
-from catalog.tuner.evaluation import Built, CandidateError, Effort, Meter, finite, usual_timeout
+from catalog.tuner.failures import CandidateError, finite, usual_timeout
+from catalog.tuner.meters.meter import Effort, Meter
+from catalog.tuner.meters.staging import Staging
+from catalog.tuner.tunables.tunable import Prepared, Runnable
 
 METRIC = "metric"
 PLACEHOLDER = re.compile(r"""(["']?)\{(exe|cubin)\}\1""")
 
 
-class CommandMeter(Meter):
-    """`stage` puts a candidate where the command finds it, and returns its path if it has one."""
+class CommandMeter(Meter[Runnable]):
+    """Runs a shell command for each sample, once the candidate has been put in place."""
 
     objectives = (METRIC,)
     needs_quiet = True
+    runs_outside_code = True
     effort = Effort(finalists=4, selection_rounds=5, confirmation_rounds=15)
 
     def __init__(
@@ -27,17 +30,18 @@ class CommandMeter(Meter):
         metric: str,
         compare: str | None,
         timeout: float | None,
-        stage: Callable[[Built], Path | None] = lambda built: built.payload,
+        staging: Staging[Runnable],
     ) -> None:
-        self._command, self._timeout, self._stage = command, timeout, stage
+        self._command, self._timeout, self._staging = command, timeout, staging
         self._metric = _pattern(metric, "--metric")
         self._compare = _pattern(compare, "--compare") if compare else None
         self._expected: list[str] | None = None
+        self.compares_output = bool(compare)
         self.check = "the command's exit status" + (
             f", and its output matching /{compare}/ against the baseline's" if compare else " alone"
         )
 
-    def start(self, baseline: Built) -> dict[str, float]:
+    def start(self, baseline: Prepared[Runnable]) -> dict[str, float]:
         began = time.monotonic()
         output = self._run(baseline)
         self._timeout = usual_timeout(self._timeout, time.monotonic() - began)
@@ -54,17 +58,18 @@ class CommandMeter(Meter):
                 )
         return self._read(output)
 
-    def measure(self, built: Built) -> dict[str, float]:
-        output = self._run(built)
+    def measure(self, prepared: Prepared[Runnable]) -> dict[str, float]:
+        output = self._run(prepared)
         if self._compare and (chosen := self._chosen(output)) != self._expected:
             raise CandidateError("wrong-output", f"It printed {chosen[:3]}, unlike the baseline.")
         return self._read(output)
 
-    def _run(self, built: Built) -> str:
-        path = shlex.quote(str(self._stage(built)))
-        finished = processes.run(
-            ["sh", "-c", PLACEHOLDER.sub(lambda _: path, self._command)], timeout=self._timeout
-        )
+    def _run(self, prepared: Prepared[Runnable]) -> str:
+        path = shlex.quote(str(self._staging.put_in_place(prepared.runnable)))
+        command = PLACEHOLDER.sub(lambda _: path, self._command)
+        finished = processes.run_shell(command, timeout=self._timeout, env=self._staging.variables)
+        if finished.printed_too_much:
+            raise CandidateError("error", f"The command {finished.failure}\nHave it print less.")
         if finished.status is None:
             raise CandidateError("timeout", f"The command {finished.failure}")
         if not finished.ok:
@@ -76,10 +81,11 @@ class CommandMeter(Meter):
         return finished.output
 
     def _chosen(self, output: str) -> list[str]:
+        """The parts of an output that must equal the baseline's."""
         return [match[0] for match in self._compare.finditer(output)] if self._compare else []
 
     def _read(self, output: str) -> dict[str, float]:
-        matches = list(self._metric.finditer(output))
+        matches = deque(self._metric.finditer(output), maxlen=1)
         if not matches:
             raise CandidateError(
                 "error", f"--metric matches nothing in the command's output:\n{output[-1000:]}"
@@ -92,7 +98,7 @@ class CommandMeter(Meter):
 def _pattern(text: str, option: str) -> re.Pattern[str]:
     try:
         return re.compile(text, re.MULTILINE)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise InputError(
             f"{option} is not a regular expression ({error}). Try 'time: ([0-9.]+)'."
         ) from None

@@ -14,14 +14,18 @@ from typing import Any
 
 from catalog.base.errors import CatalogError, TuningError, missing_extra, warn
 from catalog.compilers import discovery, ptxas
-from catalog.compilers.compiler import Compiler, identify
+from catalog.compilers.compiler import Compiler
+from catalog.compilers.discovery import identify
 from catalog.compilers.output import Output
-from catalog.tuner.evaluation import Built, Meter
+from catalog.tuner.meters.meter import Meter
+from catalog.tuner.tunables.tunable import Prepared, Runnable
 
-_DESCRIPTION = ("objectives", "check", "gpu", "architecture", "effort")
+_DESCRIPTION = ("objectives", "check", "compares_output", "gpu", "architecture", "effort")
 
 
 class Cluster:
+    """A connection to a Ray cluster, on whose cores ptxas can run."""
+
     def __init__(self, address: str) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         try:
@@ -59,10 +63,10 @@ class Cluster:
             self.ray.shutdown()
 
 
-class ClusterMeter(Meter):
+class ClusterMeter(Meter[Runnable]):
     """One meter on each GPU. Each compares with its own baseline, and all report on one scale."""
 
-    def __init__(self, cluster: Cluster, factory: Callable[[], Meter]) -> None:
+    def __init__(self, cluster: Cluster, factory: Callable[[], Meter[Runnable]]) -> None:
         self._ray = ray = cluster.ray
         self.slots = int(ray.cluster_resources().get("GPU", 0))
         if not self.slots:
@@ -82,18 +86,20 @@ class ClusterMeter(Meter):
             raise
         vars(self).update(found[0])
 
-    def start(self, baseline: Built) -> dict[str, float]:
+    def start(self, baseline: Prepared[Runnable]) -> dict[str, float]:
         own: list[dict[str, float]] = self._on_all("start", baseline)
         for host, values in zip(self._hosts, own, strict=True):
             self._idle.put((host, {name: own[0][name] / value for name, value in values.items()}))
         return own[0]
 
-    def measure(self, built: Built) -> dict[str, float]:
-        values, scale = self._on_one("measure", built)
+    def measure(self, prepared: Prepared[Runnable]) -> dict[str, float]:
+        values, scale = self._on_one("measure", prepared)
         return {name: value * scale[name] for name, value in values.items()}
 
-    def compare(self, builds: Sequence[Built], objective: str, rounds: int) -> list[list[float]]:
-        samples: list[list[float]] = self._on_one("compare", builds, objective, rounds)[0]
+    def compare(
+        self, contenders: Sequence[Prepared[Runnable]], objective: str, rounds: int
+    ) -> list[list[float]]:
+        samples: list[list[float]] = self._on_one("compare", contenders, objective, rounds)[0]
         return samples
 
     def close(self) -> None:
@@ -134,7 +140,9 @@ class ClusterMeter(Meter):
 
 
 class _Host:
-    def __init__(self, factory: Callable[[], Meter]) -> None:
+    """A Ray actor that holds the meter of one GPU."""
+
+    def __init__(self, factory: Callable[[], Meter[Any]]) -> None:
         self._made = _guarded(factory)
 
     def call(self, method: str, *arguments: object) -> tuple[Any, CatalogError | None]:
@@ -147,7 +155,7 @@ class _Host:
 
 
 def _guarded(function: Callable[..., Any], *arguments: object) -> tuple[Any, CatalogError | None]:
-    """Ray would wrap our errors in its own, with a traceback for a message."""
+    """Call a function, and return its result or its error: Ray would bury ours in a traceback."""
     try:
         return function(*arguments), None
     except CatalogError as error:

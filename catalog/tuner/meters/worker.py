@@ -16,7 +16,7 @@ import cloudpickle
 
 from catalog.base import limits, processes, settings
 from catalog.base.errors import CatalogError, InputError
-from catalog.tuner.evaluation import CandidateError
+from catalog.tuner.failures import CandidateError
 
 _starting = threading.Lock()
 

@@ -8,14 +8,16 @@ from html import escape
 from pathlib import Path
 
 from catalog.base.errors import InputError
-from catalog.recipes.applying import recipe_flags
-from catalog.schema.descriptions import spell
+from catalog.controls.candidate import Axis
+from catalog.recipes.rebuilding import recipe_flags
+from catalog.schema.documents import spell
 from catalog.schema.recipe import HELION_PREFIX
 from catalog.schema.run import RECIPE, Result, Trial
-from catalog.tuner.evaluation import UNITS, figure, trial_fingerprint
+from catalog.tuner.objectives import UNITS, figure
 from catalog.tuner.reports.charts import scatter
-from catalog.tuner.reports.run_folder import Run, count_distinct, front_rows, verdict
-from catalog.tuner.search.domain import PARAMETER, label
+from catalog.tuner.reports.run_folder import Run, cost_line, count_distinct, front_rows, verdict
+from catalog.tuner.search.loop import candidate_of
+from catalog.tuner.tunables.tunable import trial_fingerprint
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _EXAMPLES = 3  # of each kind of failure
@@ -36,7 +38,7 @@ def to_html(run: Run) -> bytes:
         if result
         else "<h1>Unfinished</h1><p>Run the same command to resume.</p>",
         _columns(charts),
-        _front(run, result, good) if result and result.front else "",
+        _front(run, result, good) if result and result.front and len(result.objectives) > 1 else "",
         _columns(
             [
                 _effects(run, good),
@@ -50,7 +52,7 @@ def to_html(run: Run) -> bytes:
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>{escape(subject)}</title><style>{style}</style><body>{''.join(body)}</body></html>"
-    ).encode()
+    ).encode(errors="replace")
 
 
 def _answer(run: Run, result: Result) -> str:
@@ -75,6 +77,7 @@ def _answer(run: Run, result: Result) -> str:
             f"in {result.seconds:.1f} s."
         ),
     ]
+    parts += [f"<p>{escape(text)}</p>" for text in (cost_line(result), *result.notes) if text]
     if result.improved:
         shares = sorted(result.contributions.items(), key=lambda row: -row[1])
         rows = [(name, f"{share:.3f}x" if result.measured else "") for name, share in shares]
@@ -122,7 +125,7 @@ def _progress(run: Run) -> str:
 
 def _registers(run: Run, good: list[Trial]) -> str:
     goal = run.header.objectives[0]
-    if goal == "registers" or "registers" not in good[0].values:
+    if goal == "registers" or any("registers" not in trial.values for trial in good):
         return ""
     winner = trial_fingerprint(run.result.recipe) if run.result and run.result.improved else None
     marked = [("baseline", good[0]), *[("winner", t) for t in good if t.fingerprint == winner][:1]]
@@ -145,15 +148,15 @@ def _front(run: Run, result: Result, good: list[Trial]) -> str:
 
 
 def _effects(run: Run, good: list[Trial]) -> str:
-    """From each pair of trials that differ in one control; the pair nearest the baseline counts."""
+    """A table of what each control does, from the pairs of trials that differ in it alone."""
     goal = run.header.objectives[0]
     values = {frozenset(trial.candidate.items()): trial.values[goal] for trial in good}
     effects: defaultdict[str, dict[str, float]] = defaultdict(dict)
-    for chosen in sorted(values, key=len):
+    for chosen in sorted(values, key=len):  # the pair nearest the baseline counts
         for name, value in chosen:
             if (rest := chosen - {(name, value)}) in values:
                 change = (values[chosen] - values[rest]) / (abs(values[rest]) or 1)
-                effects[name.removeprefix(PARAMETER)].setdefault(spell(value), change)
+                effects[Axis.from_key(name).name].setdefault(spell(value), change)
     summaries = []
     for name, changes in effects.items():
         order = sorted(changes, key=changes.__getitem__, reverse=run.header.maximize)
@@ -171,7 +174,7 @@ def _failures(run: Run) -> str:
     for trial in run.trials:
         if trial.status != "ok":
             groups[trial.status].append(
-                f"<pre>{escape(label(trial.candidate.items()))}\n{escape(trial.detail)}</pre>"
+                f"<pre>{escape(candidate_of(trial).label)}\n{escape(trial.detail)}</pre>"
             )
     details = [
         f"<details><summary>{status}: {len(logs):,}</summary>{''.join(logs[:_EXAMPLES])}</details>"

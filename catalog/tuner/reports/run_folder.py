@@ -5,14 +5,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from catalog.base import files, limits
-from catalog.base.errors import MissingFileError
+from catalog.base.errors import InputError, MissingFileError
+from catalog.controls.candidate import Candidate, settings_of
 from catalog.schema import documents
-from catalog.schema.descriptions import spell
-from catalog.schema.run import JOURNAL, RESULT, RESULT_FORMAT, Header, Result, Trial
-from catalog.tuner.evaluation import figure
-from catalog.tuner.search.domain import label
-from catalog.tuner.search.job import front_recipe_name
+from catalog.schema.documents import spell
+from catalog.schema.run import (
+    JOURNAL,
+    RESULT,
+    RESULT_FORMAT,
+    Header,
+    Result,
+    Trial,
+    front_recipe_name,
+)
+from catalog.tuner.objectives import figure
 from catalog.tuner.search.journal import read_journal
+from catalog.tuner.search.loop import candidate_of
 
 
 @dataclass(frozen=True)
@@ -32,9 +40,28 @@ def read_run(folder: Path) -> Run:
             documents.parse_json(files.read_bytes(path, limits.JOURNAL_BYTES), path), Result, path
         )
         documents.check_format(result.result_format, RESULT_FORMAT, path)
-    return Run(
-        folder, journal.header, [trial for trial in journal.trials if trial.searched], result
-    )
+        if result.objectives != journal.header.objectives:
+            raise InputError(
+                f"{path} is not the result of the journal beside it. Delete it, and resume."
+            )
+    # A candidate that met a passing fault was tried again, and its last trial counts.
+    trials = {candidate_of(trial): trial for trial in journal.trials if trial.searched}
+    return Run(folder, journal.header, list(trials.values()), result)
+
+
+def cost_line(result: Result) -> str | None:
+    """What a static gain did to the figures that were not its aim.
+
+    Nothing was run to judge them.
+    """
+    if result.measured or not result.improved or not result.costs:
+        return None
+    changes = [
+        f"{name} {figure(name, before)} -> {figure(name, after)}"
+        for name, (before, after) in result.costs.items()
+        if name != result.objectives[0]
+    ]
+    return f"With it: {', '.join(changes)}."
 
 
 def verdict(result: Result) -> str:
@@ -57,7 +84,7 @@ def front_rows(result: Result) -> list[list[str]]:
         [
             front_recipe_name(index),
             *(figure(*item) for item in point.values.items()),
-            label((point.recipe.controls | point.recipe.parameters).items()),
+            Candidate(settings_of(point.recipe.controls, point.recipe.parameters)).label,
         ]
         for index, point in enumerate(result.front)
     ]
@@ -68,6 +95,7 @@ def count_distinct(trials: Iterable[Trial]) -> int:
 
 
 def differences(old: Run, new: Run) -> dict[str, tuple[str | None, str | None]]:
+    """The facts in which two runs differ, each with its value in both."""
     before, after = dict(_facts(old)), dict(_facts(new))
     return {
         n: (before.get(n), after.get(n)) for n in before | after if before.get(n) != after.get(n)

@@ -8,11 +8,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
+from typing import Any
 
+from catalog.base.errors import TuningError
+from catalog.controls.candidate import Setting
 from catalog.schema.run import Trial
-from catalog.tuner.evaluation import CandidateError, figure
-from catalog.tuner.search.domain import without
-from catalog.tuner.search.loop import Search
+from catalog.tuner.failures import CandidateError, is_passing
+from catalog.tuner.objectives import figure
+from catalog.tuner.search.loop import Search, candidate_of
 
 LEAST_GAIN = 1.005
 _MATTERS = 1.002
@@ -21,6 +24,8 @@ _MATTERS_TO_NEIGHBOURS = 1.01  # a control that also changes other kernels must 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A gain over a reference, with its 95% interval and the two medians."""
+
     speedup: float
     interval: tuple[float, float]
     baseline: float
@@ -40,15 +45,16 @@ class Estimate:
         return f"{change}, {self.speedup:.3f}x (95% interval {low:.3f} to {high:.3f})."
 
 
-def is_noisy(search: Search) -> bool:
+def is_noisy(search: Search[Any]) -> bool:
     return search.objectives[0] in (*search.meter.objectives, "compile-time")
 
 
-def is_gain(search: Search, estimate: Estimate) -> bool:
+def is_gain(search: Search[Any], estimate: Estimate) -> bool:
     return estimate.interval[0] > (LEAST_GAIN if is_noisy(search) else 1)
 
 
-def choose_winner(search: Search) -> Trial:
+def choose_winner(search: Search[Any]) -> Trial:
+    """Race the best few against the baseline, and return the one that does best."""
     leaders = search.ranked(search.objectives[0], search.meter.effort.finalists)
     finalists = [trial for trial in leaders if trial.fingerprint != search.baseline.fingerprint]
     if not finalists:
@@ -66,43 +72,48 @@ def choose_winner(search: Search) -> Trial:
     return choose(better, key=lambda pair: pair[0].value)[1]
 
 
-def strip(search: Search, winner: Trial) -> tuple[Trial, dict[str, float]]:
-    """Drop what does not matter, one part at a time. Also returns what each other gives."""
+def strip(search: Search[Any], winner: Trial) -> tuple[Trial, dict[Setting, float]]:
+    """Drop the winner's settings that do not matter, one at a time.
+
+    Returns what is left, and for each of its settings the gain over the winner without it.
+    """
+    rounds = search.meter.effort.selection_rounds
     while winner.candidate:
-        names = sorted(winner.candidate)
-        lesser = dict(
-            zip(names, search.examine([without(winner.candidate, n) for n in names]), strict=True)
-        )
-        working = {name: trial for name, trial in lesser.items() if trial.status == "ok"}
-        if same := [trial for trial in working.values() if trial.fingerprint == winner.fingerprint]:
+        whole = candidate_of(winner)
+        settings = sorted(whole.settings, key=lambda setting: setting.axis.key)
+        trials = search.examine([whole.without(setting.axis) for setting in settings])
+        lacking = {
+            setting: trial
+            for setting, trial in zip(settings, trials, strict=True)
+            if trial.status == "ok"
+        }
+        if same := [trial for trial in lacking.values() if trial.fingerprint == winner.fingerprint]:
             winner = same[0]
             continue
-        estimates = against(
-            search,
-            "stripping",
-            winner,
-            list(working.values()),
-            search.meter.effort.selection_rounds,
-        )
-        gives = {
-            name: 1 / estimate.speedup for name, estimate in zip(working, estimates, strict=True)
+        estimates = against(search, "stripping", winner, list(lacking.values()), rounds)
+        gains = {
+            setting: 1 / each.speedup for setting, each in zip(lacking, estimates, strict=True)
         }
-        needless = [name for name in gives if gives[name] <= _threshold(search, name)]
+        needless = [
+            setting for setting, gain in gains.items() if gain <= _threshold(search, setting)
+        ]
         if not needless:
-            return winner, gives
-        winner = working[min(needless, key=gives.__getitem__)]
+            return winner, gains
+        winner = lacking[min(needless, key=gains.__getitem__)]
     return winner, {}
 
 
-def confirm(search: Search, trial: Trial) -> Estimate:
+def confirm(search: Search[Any], trial: Trial) -> Estimate:
+    """Measure a trial against the baseline, with samples that had no part in choosing it."""
     return against(
         search, "confirmation", search.baseline, [trial], search.meter.effort.confirmation_rounds
     )[0]
 
 
 def against(
-    search: Search, purpose: str, reference: Trial, trials: Sequence[Trial], rounds: int
+    search: Search[Any], purpose: str, reference: Trial, trials: Sequence[Trial], rounds: int
 ) -> list[Estimate]:
+    """Estimate each trial's gain over a reference, from samples taken in turns."""
     objective = search.objectives[0]
     if not trials:
         return []
@@ -112,7 +123,9 @@ def against(
             if is_noisy(search)
             else [[trial.values[objective]] for trial in (reference, *trials)]
         )
-    except CandidateError:
+    except CandidateError as error:
+        if is_passing(error.status, error.detail):
+            raise TuningError(f"{error}\nRun the same command to resume.") from None
         if len(trials) > 1:  # find out which of them it was
             return [against(search, purpose, reference, [trial], rounds)[0] for trial in trials]
         return [_FAILED]
@@ -139,7 +152,8 @@ def gain(before: float, after: float) -> float:
     return 1 + change if after <= before else 1 / (1 + change)
 
 
-def pareto_front(search: Search) -> list[Trial]:
+def pareto_front(search: Search[Any]) -> list[Trial]:
+    """The trials that no other beats on every objective."""
     costs = {
         tuple(search.cost(trial, objective) for objective in search.objectives): trial
         for trial in reversed(search.ranked(search.objectives[0], len(search.trials)))
@@ -151,10 +165,11 @@ def pareto_front(search: Search) -> list[Trial]:
     return [costs[point] for point in front]
 
 
-def _threshold(search: Search, name: str) -> float:
+def _threshold(search: Search[Any], setting: Setting) -> float:
+    """The gain that a setting must give to stay in the winner."""
     if not is_noisy(search):
         return 1
-    return _MATTERS_TO_NEIGHBOURS if name in search.domain.spill_over else _MATTERS
+    return _MATTERS_TO_NEIGHBOURS if setting.axis in search.domain.reach_other_kernels else _MATTERS
 
 
 # A candidate that passed once and fails when it is run again.

@@ -1,7 +1,6 @@
 """The journal: one line for each thing learnt, so that a stopped run loses nothing finished."""
 
-import fcntl
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,16 +12,27 @@ from catalog.base import files, limits
 from catalog.base.errors import InputError, TuningError
 from catalog.schema import documents
 from catalog.schema.run import JOURNAL, JOURNAL_FORMAT, Comparison, Header, Trial
+from catalog.tuner.failures import is_passing
 
 _DECODER = msgspec.json.Decoder(Trial | Comparison)
+# Facts that identify a search, and that the journals of earlier versions lack.
+_LATER_FACTS = {"allowances", "objective's arguments", "code that the objective compiles"}
 
 
 @dataclass
 class Journal:
+    """What a search has learnt. With a `stream`, each record is written as it is added."""
+
     header: Header
     trials: list[Trial] = field(default_factory=list)
     comparisons: list[Comparison] = field(default_factory=list)
     stream: IO[bytes] | None = None
+    whole_bytes: int = 0  # of the file that was read, up to the end of its last whole line
+
+    @property
+    def lasting_trials(self) -> list[Trial]:
+        """The trials to build on. One that met a full disk or a kill is to be tried again."""
+        return [trial for trial in self.trials if not is_passing(trial.status, trial.detail)]
 
     def add(self, record: Header | Trial | Comparison) -> None:
         if self.stream:
@@ -36,46 +46,91 @@ class Journal:
 
 
 def read_journal(folder: Path) -> Journal:
-    path = folder / JOURNAL
-    # A kill can leave half a line, which is what follows the last line end.
-    first, *lines = files.read_bytes(path, limits.JOURNAL_BYTES).split(b"\n")[:-1] or [b""]
-    raw = documents.parse_json(first, path)
-    header = documents.convert(raw, Header, path)
-    documents.check_format(header.journal_format, JOURNAL_FORMAT, path)
-    journal = Journal(header)
-    for number, line in enumerate(lines, start=2):
-        try:
-            journal.add(_DECODER.decode(line))
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise InputError(
-                f"Line {number} of {path} is damaged ({error}). Delete that line."
-            ) from None
+    journal = _read(folder / JOURNAL)
+    if journal is None:
+        raise InputError(f"{folder / JOURNAL} holds no search yet. Run `tune` again.")
     return journal
 
 
 @contextmanager
-def open_journal(folder: Path | None, header: Header) -> Iterator[Journal]:
+def open_journal(
+    folder: Path | None, header: Header, former_spellings: Mapping[str, str] | None = None
+) -> Iterator[Journal]:
     """Start a journal, or resume the one in the folder if it is of the same search."""
     if folder is None:
         yield Journal(header)
         return
     with files.writing(folder / JOURNAL):
         folder.mkdir(parents=True, exist_ok=True)
-        stream = (folder / JOURNAL).open("a+b")
+        stream = (folder / JOURNAL).open("ab")
     with stream:
         _claim(stream, folder)
-        stream.seek(0)
-        whole = sum(len(line) for line in stream if line.endswith(b"\n"))
-        journal = read_journal(folder) if whole else Journal(header)
-        _check_identity(journal.header, header, folder)
-        stream.truncate(whole)
+        journal = _read(folder / JOURNAL) or Journal(header)
+        if changed := _changed_facts(journal.header, header, former_spellings or {}):
+            raise cannot_resume(folder, changed)
+        stream.truncate(journal.whole_bytes)
         journal.stream = stream
-        if not whole:
+        if not journal.whole_bytes:
             journal.add(header)
         yield journal
 
 
+def cannot_resume(folder: Path | None, changed: Sequence[str]) -> TuningError:
+    return TuningError(
+        f"{folder or 'This'} holds a search that cannot be resumed, since these have changed: "
+        f"{', '.join(changed)}. Choose another folder, or delete that one."
+    )
+
+
+def _read(path: Path) -> Journal | None:
+    lines = _whole_lines(path)
+    first = next(lines, None)
+    if first is None:
+        return None
+    header = documents.convert(documents.parse_json(first, path), Header, path)
+    documents.check_format(header.journal_format, JOURNAL_FORMAT, path)
+    journal = Journal(header, whole_bytes=len(first))
+    for number, line in enumerate(lines, start=2):
+        try:
+            journal.add(_checked(_DECODER.decode(line), header))
+        except (ValueError, msgspec.DecodeError, RecursionError) as error:
+            raise InputError(
+                f"Line {number} of {path} is damaged ({error}). Delete that line."
+            ) from None
+        journal.whole_bytes += len(line)
+    return journal
+
+
+def _whole_lines(path: Path) -> Iterator[bytes]:
+    """The lines that have an end. A kill can leave half of another after them."""
+    rest = b""
+    for chunk in files.capped(files.read_chunks(path), limits.JOURNAL_BYTES, path):
+        *lines, rest = (rest + chunk).split(b"\n")
+        yield from (line + b"\n" for line in lines)
+        if len(rest) > limits.JOURNAL_LINE_BYTES:
+            raise InputError(
+                f"A line of {path} is past the limit of {limits.JOURNAL_LINE_BYTES:,} bytes. "
+                "Check that it is a journal."
+            )
+
+
+def _checked(record: Trial | Comparison, header: Header) -> Trial | Comparison:
+    """Refuse a record that is well formed, but cannot belong to this search."""
+    if isinstance(record, Comparison):
+        lengths = {len(row) for row in record.samples}
+        if len(record.samples) != len(record.fingerprints) or len(lengths) != 1 or 0 in lengths:
+            raise ValueError("its samples do not fit its candidates")
+    elif record.status == "ok":
+        if missing := [name for name in header.objectives if name not in record.values]:
+            raise ValueError(f"it has no value for the objective {missing[0]!r}")
+    elif not record.candidate:
+        raise ValueError("a failed baseline is never recorded")
+    return record
+
+
 def _claim(stream: IO[bytes], folder: Path) -> None:
+    import fcntl  # here, since Windows lacks it and can still read a run folder
+
     with suppress(OSError):  # some cluster file systems have no locks
         try:
             fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -85,10 +140,14 @@ def _claim(stream: IO[bytes], folder: Path) -> None:
             ) from None
 
 
-def _check_identity(old: Header, new: Header, folder: Path) -> None:
-    before, now = ({**h.identity, "objectives": (h.objectives, h.maximize)} for h in (old, new))
-    if changed := [name for name in now | before if before.get(name) != now.get(name)]:
-        raise TuningError(
-            f"{folder} holds a search that cannot be resumed, since these have changed: "
-            f"{', '.join(changed)}. Choose another folder, or delete that one."
-        )
+def _changed_facts(old: Header, new: Header, former_spellings: Mapping[str, str]) -> list[str]:
+    changed = []
+    for name in new.identity | old.identity:
+        before = old.identity.get(name)
+        if before is None and name in _LATER_FACTS:
+            continue
+        if new.identity.get(name) not in (before, former_spellings.get(before or "", before)):
+            changed.append(name)
+    if (old.objectives, old.maximize) != (new.objectives, new.maximize):
+        changed.append("objectives")
+    return changed

@@ -6,15 +6,24 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor, Future, as_completed, wait
 from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Generic, TypeVar
 
 import msgspec
 
-from catalog.schema.run import Candidate, Comparison, Trial
-from catalog.tuner.evaluation import Builder, Built, CandidateError, Meter, turns
-from catalog.tuner.search.domain import Domain, key_of
+from catalog.base import files, limits
+from catalog.base.errors import TuningError
+from catalog.controls.candidate import Candidate
+from catalog.schema.run import Comparison, Trial
+from catalog.tuner.domain import Domain
+from catalog.tuner.failures import CandidateError, is_passing
+from catalog.tuner.meters.meter import Meter, turns
 from catalog.tuner.search.journal import Journal
+from catalog.tuner.tunables.tunable import Prepared, Runnable, Tunable
 
 _DETAIL_CHARACTERS = 2000
+_MOST_PASSING_FAILURES = 8  # after which the machine's trouble is evidently not passing
+_Result = TypeVar("_Result")
 
 
 class BudgetSpent(Exception):
@@ -22,14 +31,14 @@ class BudgetSpent(Exception):
 
 
 @dataclass
-class Search:
+class Search(Generic[Runnable]):
     """A strategy calls `evaluate` until it is content or the budget is spent.
 
     To resume, the strategy simply runs again: the journal answers what it has asked before.
     """
 
-    builder: Builder
-    meter: Meter
+    tunable: Tunable[Runnable]
+    meter: Meter[Runnable]
     journal: Journal
     build_pool: Executor
     measure_pool: Executor
@@ -37,20 +46,27 @@ class Search:
     budget: float = math.inf
     seconds: float = math.inf
     on_trial: Callable[[Trial], None] = lambda _: None
-    domain: Domain = field(default_factory=lambda: Domain([]))
     trials: list[Trial] = field(default_factory=list)  # in the order asked for; the baseline first
 
     def __post_init__(self) -> None:
-        past = self.journal.trials
-        self._known = {(key_of(t.candidate), t.searched): t for t in past}
-        self._measured = {
-            t.fingerprint: _done(t) for t in past if t.fingerprint and not t.duplicate
-        }
-        self._asked: set[bytes] = set()
-        self._elapsed = max((t.seconds for t in past if t.searched), default=0.0)
+        past = self.journal.lasting_trials
+        self._known = {(candidate_of(trial), trial.searched): trial for trial in past}
+        self._measured: dict[str, Future[Trial]] = {}
+        for trial in past:
+            if trial.fingerprint and not trial.duplicate:
+                self._measured[trial.fingerprint] = _done(trial)
+        self._asked: set[Candidate] = set()
+        self._earlier_comparisons = len(self.journal.comparisons)
+        self._elapsed = max((trial.seconds for trial in past if trial.searched), default=0.0)
         self._began = time.monotonic() - self._elapsed
         self._lock = threading.Lock()
         self._stopped = False
+        self.passing_failures = 0
+        self.baseline_now: dict[str, float] = {}  # as measured in this process
+
+    @cached_property
+    def domain(self) -> Domain:
+        return self.tunable.domain()
 
     @property
     def objectives(self) -> tuple[str, ...]:
@@ -60,66 +76,53 @@ class Search:
     def baseline(self) -> Trial:
         return self.trials[0]
 
-    def start(self, baseline: Built) -> None:
-        """Any failure of the baseline ends the search, before it has begun."""
-        values = self.meter.start(baseline)
-        if (key_of({}), True) not in self._known:
+    def start(self, baseline: Prepared[Runnable]) -> None:
+        """Check and measure the baseline. Its failure ends the search before it has begun."""
+        self.baseline_now = self.meter.start(baseline)
+        if (Candidate(), True) not in self._known:
+            values = {**baseline.figures, **self.baseline_now}
             trial = Trial(
-                candidate={},
-                status="ok",
-                values={**baseline.figures, **values},
-                fingerprint=baseline.fingerprint,
+                candidate={}, status="ok", values=values, fingerprint=baseline.fingerprint
             )
             self._measured[baseline.fingerprint] = _done(trial)
             self._record(trial)
-        self._asked.add(key_of({}))
-        self.trials.append(self._known[key_of({}), True])
-        self.domain = self.builder.domain()
+        self._asked.add(Candidate())
+        self.trials.append(self._known[Candidate(), True])
 
-    def evaluate(self, candidates: Iterable[Candidate]) -> list[Trial]:
-        """The trials of those candidates that can work."""
-        wanted = {key_of(c): c for c in candidates if self.domain.can_work(c)}
-        new = [key for key in wanted if key not in self._asked]
+    def evaluate(self, candidates: Iterable[Candidate]) -> dict[Candidate, Trial]:
+        """Try those of the candidates that can work. Raises `BudgetSpent` if some had to wait."""
+        wanted = list(dict.fromkeys(filter(self.domain.can_work, candidates)))
+        new = [candidate for candidate in wanted if candidate not in self._asked]
         affordable = new[: int(min(len(new), max(self.budget - len(self.trials), 0)))]
-        self._run(
-            [wanted[key] for key in affordable if (key, True) not in self._known], searched=True
-        )
-        done = [key for key in affordable if (key, True) in self._known]
+        self._run([each for each in affordable if (each, True) not in self._known], searched=True)
+        done = [candidate for candidate in affordable if (candidate, True) in self._known]
         self._asked.update(done)
-        self.trials += [self._known[key, True] for key in done]
+        self.trials += [self._known[candidate, True] for candidate in done]
         if len(done) < len(new):
             raise BudgetSpent
-        return [self._known[key, True] for key in wanted]
+        return {candidate: self._known[candidate, True] for candidate in wanted}
 
     def examine(self, candidates: Sequence[Candidate]) -> list[Trial]:
-        """Evaluate outside the budget, once the search is over."""
-        keys = [(key, key in self._asked) for key in map(key_of, candidates)]
-        self._run(
-            [c for c, key in zip(candidates, keys, strict=True) if key not in self._known],
-            searched=False,
-        )
+        """Try candidates outside the budget, once the search is over."""
+        keys = [(candidate, candidate in self._asked) for candidate in candidates]
+        self._run([key[0] for key in keys if key not in self._known], searched=False)
         return [self._known[key] for key in keys]
 
     def compare(self, purpose: str, trials: Sequence[Trial], rounds: int) -> list[list[float]]:
         """Interleaved samples of the first objective. Asking again does not sample again."""
-        objective, fingerprints = self.objectives[0], tuple(str(t.fingerprint) for t in trials)
-        for past in self.journal.comparisons:
+        fingerprints = tuple(str(trial.fingerprint) for trial in trials)
+        candidates = list(map(candidate_of, trials))
+        for number, past in reversed(list(enumerate(self.journal.comparisons))):
             if (past.purpose, past.fingerprints) == (purpose, fingerprints):
-                return past.samples
-        candidates = [trial.candidate for trial in trials]
-        if objective in self.meter.objectives:
-            samples = self.meter.compare(
-                list(self.build_pool.map(self.builder.build, candidates)), objective, rounds
-            )
-        else:
-            samples = [[] for _ in trials]
-            for index in turns(len(trials), rounds):
-                samples[index].append(self.builder.rebuild(candidates[index]).figures[objective])
+                if number >= self._earlier_comparisons or self._still_holds(past, candidates):
+                    return past.samples
+                break
+        samples = self._sample(candidates, rounds)
         self.journal.add(Comparison(purpose=purpose, fingerprints=fingerprints, samples=samples))
         return samples
 
     def cost(self, trial: Trial, objective: str) -> float:
-        """Lower is better, and a failure is worst."""
+        """A trial's value as something to minimise. A failure costs most."""
         if trial.status != "ok":
             return math.inf
         return -trial.values[objective] if self.maximizes(objective) else trial.values[objective]
@@ -138,19 +141,40 @@ class Search:
             )
 
         best: dict[str | None, Trial] = {}
-        for trial in sorted((t for t in self.trials if t.status == "ok"), key=rank):
+        for trial in sorted((each for each in self.trials if each.status == "ok"), key=rank):
             if len(best) == count:
                 break
             best.setdefault(trial.fingerprint, trial)
         return list(best.values())
 
+    def _sample(self, candidates: Sequence[Candidate], rounds: int) -> list[list[float]]:
+        objective = self.objectives[0]
+        if objective in self.meter.objectives:
+            contenders = list(self.build_pool.map(self.tunable.prepare, candidates))
+            return self.meter.compare(contenders, objective, rounds)
+        samples: list[list[float]] = [[] for _ in candidates]
+        for index in turns(len(candidates), rounds):
+            samples[index].append(self.tunable.prepare_afresh(candidates[index]).figures[objective])
+        return samples
+
+    def _still_holds(self, past: Comparison, candidates: Sequence[Candidate]) -> bool:
+        """Whether an earlier run's samples can stand: one fresh sample must look like each row."""
+        if not self.meter.runs_outside_code:
+            return True
+        for (fresh,), row in zip(self._sample(candidates, 1), past.samples, strict=True):
+            spread = max(row) - min(row)
+            if not min(row) - spread <= fresh <= max(row) + spread:
+                return False
+        return True
+
     def _run(self, candidates: Sequence[Candidate], searched: bool) -> None:
+        """Build and measure. A meter that needs quiet gets one batch of builds at a time."""
         size = self.jobs if self.meter.needs_quiet else len(candidates)
         try:
             for start in range(0, len(candidates), size or 1):
                 builds = {
-                    self.build_pool.submit(self._build, c, searched): c
-                    for c in candidates[start : start + size]
+                    self.build_pool.submit(self._prepare, candidate, searched): candidate
+                    for candidate in candidates[start : start + size]
                 }
                 if self.meter.needs_quiet:
                     wait(builds)
@@ -169,48 +193,61 @@ class Search:
         # By the journal's clock, so that a finished search is also finished when it is resumed.
         return self._stopped or (searched and self._elapsed >= self.seconds)
 
-    def _build(self, candidate: Candidate, searched: bool) -> Built | None:
+    def _prepare(self, candidate: Candidate, searched: bool) -> Prepared[Runnable] | None:
         if self._is_over(searched):
             return None
         try:
-            return self.builder.build(candidate)
+            return self._patiently(partial(self.tunable.prepare, candidate))
         except CandidateError as error:
-            self._record(_failed(Trial(candidate=candidate, status="ok", searched=searched), error))
+            self._record(
+                _failed(Trial(candidate=candidate.record, status="ok", searched=searched), error)
+            )
             return None
 
-    def _judge(self, candidate: Candidate, built: Built | None, searched: bool) -> None:
-        if built is None or self._is_over(searched):
+    def _judge(
+        self, candidate: Candidate, prepared: Prepared[Runnable] | None, searched: bool
+    ) -> None:
+        """Record a candidate's values: its own measurement, or that of the first with its code."""
+        if prepared is None or self._is_over(searched):
             return
-        trial = Trial(
-            candidate=candidate,
-            status="ok",
-            values=dict(built.figures),
-            fingerprint=built.fingerprint,
-            searched=searched,
-        )
         own: Future[Trial] = Future()
-        first = self._measured.setdefault(built.fingerprint, own)
+        first = self._measured.setdefault(prepared.fingerprint, own)
         if first is own:
             try:
-                own.set_result(
-                    msgspec.structs.replace(trial, values=trial.values | self.meter.measure(built))
-                )
-            except CandidateError as error:
-                own.set_result(_failed(trial, error))
+                own.set_result(self._measure(prepared))
             except BaseException as error:
                 self._stopped = True
                 own.set_exception(error)
         measured = first.result()
-        values = measured.values | trial.values
         self._record(
             msgspec.structs.replace(
                 measured,
-                candidate=candidate,
-                values=values,
+                candidate=candidate.record,
+                values=measured.values | dict(prepared.figures),
                 duplicate=first is not own,
                 searched=searched,
             )
         )
+
+    def _measure(self, prepared: Prepared[Runnable]) -> Trial:
+        figures = dict(prepared.figures)
+        trial = Trial(candidate={}, status="ok", values=figures, fingerprint=prepared.fingerprint)
+        try:
+            values = self._patiently(partial(self.meter.measure, prepared))
+        except CandidateError as error:
+            return _failed(trial, error)
+        return msgspec.structs.replace(trial, values=figures | values)
+
+    def _patiently(self, work: Callable[[], _Result]) -> _Result:
+        """Do some work, and try again after a failure that the machine is to blame for."""
+        for pause in limits.PASSING_FAULT_PAUSES:
+            try:
+                return work()
+            except CandidateError as error:
+                if self._stopped or not is_passing(error.status, error.detail):
+                    raise
+            time.sleep(pause)
+        return work()
 
     def _record(self, trial: Trial) -> None:
         with self._lock:
@@ -218,16 +255,27 @@ class Search:
                 return
             trial = msgspec.structs.replace(trial, seconds=time.monotonic() - self._began)
             self.journal.add(trial)
-            self._known[key_of(trial.candidate), trial.searched] = trial
+            self._known[candidate_of(trial), trial.searched] = trial
             if trial.searched:
                 self._elapsed = trial.seconds
                 self.on_trial(trial)
+            self.passing_failures += is_passing(trial.status, trial.detail)
+            if self.passing_failures >= _MOST_PASSING_FAILURES:
+                raise TuningError(
+                    f"The machine keeps failing: {trial.detail}\nCheck its temporary folder and "
+                    "memory, then run the same command to resume."
+                )
+
+
+def candidate_of(trial: Trial) -> Candidate:
+    return Candidate.from_record(trial.candidate)
 
 
 def _failed(trial: Trial, error: CandidateError) -> Trial:
-    return msgspec.structs.replace(
-        trial, status=error.status, detail=error.detail[-_DETAIL_CHARACTERS:]
-    )
+    detail = error.detail
+    if len(detail) > _DETAIL_CHARACTERS:  # the first line says how it ended, and the last ones why
+        detail = f"{detail.splitlines()[0][:200]}\n{detail[-_DETAIL_CHARACTERS:]}"
+    return msgspec.structs.replace(trial, status=error.status, detail=files.storable(detail))
 
 
 def _done(trial: Trial) -> Future[Trial]:

@@ -4,5 +4,5 @@ from importlib.util import find_spec
 
 from catalog.base.errors import missing_extra
 
-if find_spec("numpy") is None:
+if not (find_spec("numpy") and find_spec("ml_dtypes")):
     raise missing_extra("gpu", "Timing a kernel")

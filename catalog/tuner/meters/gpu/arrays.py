@@ -2,20 +2,24 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from catalog.base.errors import InputError
 
 Bytes = NDArray[np.uint8]
-BFLOAT16 = "bfloat16"  # NumPy lacks it: it is the upper half of a float32
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16).name  # importing ml_dtypes teaches NumPy this name
 
 
 @dataclass(frozen=True)
 class Array:
+    """Where an argument lies in one of the storages, and how its bytes are read."""
+
     storage: int
     offset: int
     dtype: str
@@ -23,12 +27,15 @@ class Array:
     strides: tuple[int, ...]
 
     def numbers(self, data: Bytes) -> NDArray[Any]:
-        view = np.ndarray(self.shape, _stored_as(self.dtype), data, self.offset, self.strides)
-        return _widened(view, self.dtype)
+        return _widened(
+            np.ndarray(self.shape, _stored_as(self.dtype), data, self.offset, self.strides)
+        )
 
 
 @dataclass
 class Inputs:
+    """A launch's arguments, the memory behind them, and how close its output must be."""
+
     arguments: list[Any] = field(default_factory=list)  # an Array, or a scalar as it was given
     storages: list[Bytes] = field(default_factory=list)
     expected: dict[int, NDArray[Any]] = field(default_factory=dict)  # by argument
@@ -59,12 +66,10 @@ class Inputs:
             )
         self.expected[index] = numbers
 
-    def add(self, values: NDArray[Any], dtype: str | None = None) -> None:
+    def add(self, values: NDArray[Any]) -> None:
         """Append an array that shares no memory."""
         values = np.ascontiguousarray(values)
-        array = Array(
-            len(self.storages), 0, dtype or values.dtype.name, values.shape, values.strides
-        )
+        array = Array(len(self.storages), 0, values.dtype.name, values.shape, values.strides)
         self.arguments.append(array)
         self.storages.append(values.reshape(-1).view(np.uint8))
 
@@ -100,22 +105,23 @@ def to_numbers(values: Any) -> NDArray[Any]:
 
 def flat_numbers(data: Bytes, dtype: str) -> NDArray[Any]:
     stored = _stored_as(dtype)
-    return _widened(data[: len(data) // stored.itemsize * stored.itemsize].view(stored), dtype)
+    return _widened(data[: len(data) // stored.itemsize * stored.itemsize].view(stored))
 
 
 def _stored_as(dtype: str) -> np.dtype[Any]:
-    if dtype == BFLOAT16:
-        return np.dtype(np.uint16)
-    try:
-        return np.dtype(dtype)
-    except TypeError:  # such as an 8-bit float or a structure: compared bit for bit
-        return np.dtype(np.uint8)
+    """The type in which to read an array. An 8-bit float or a structure is read as bytes."""
+    with suppress(TypeError):
+        if dtype == BFLOAT16 or (np.dtype(dtype).kind in "biufc" and "float8" not in dtype):
+            return np.dtype(dtype)
+    return np.dtype(np.uint8)
 
 
-def _widened(values: NDArray[Any], dtype: str) -> NDArray[Any]:
-    return (values.astype(np.uint32) << 16).view(np.float32) if dtype == BFLOAT16 else values
+def _widened(values: NDArray[Any]) -> NDArray[Any]:
+    """NumPy does not count bfloat16 among its floats, so it is compared as float32."""
+    return values.astype(np.float32) if values.dtype.name == BFLOAT16 else values
 
 
+# What identifies an array's storage, a way to read that, and the array's offset, type and strides.
 _Found = tuple[object, Any, int, str, tuple[int, ...]]
 
 

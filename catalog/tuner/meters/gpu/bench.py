@@ -12,12 +12,12 @@ from statistics import median
 
 import numpy as np
 
-from catalog.tuner.evaluation import turns
 from catalog.tuner.meters.gpu.arrays import Inputs
 from catalog.tuner.meters.gpu.device import Device, Kernel
 from catalog.tuner.meters.gpu.energy import EnergyCounter
 from catalog.tuner.meters.gpu.launch import Loadable
 from catalog.tuner.meters.gpu.memory import Memory
+from catalog.tuner.meters.meter import turns
 
 _WARM_UP_SECONDS = 0.1
 _SCREENING_SAMPLE_MS, _COMPARISON_SAMPLE_MS, _ENERGY_BATCH_MS = 0.1, 0.5, 10.0
@@ -27,8 +27,10 @@ _BASELINE_SECONDS = 0.1  # clocks drift, so no candidate is compared with an old
 
 
 class Bench:
-    def __init__(self) -> None:
-        self._device = Device()
+    """Call `load`, then `start` with the baseline, and then `measure` and `compare` at will."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
         self._for_life = ExitStack()
 
     def describe(self) -> tuple[str, str]:
@@ -54,7 +56,7 @@ class Bench:
         return self._values(self._baseline, 1.0)
 
     def measure(self, loadable: Loadable) -> dict[str, float]:
-        """Spend launches on a candidate only for as long as it might win."""
+        """Check a candidate and time it, with more launches the closer it is to winning."""
         with self._loaded(loadable) as kernel:
             first = self._checked_launch(kernel)
             if first > _HOPELESS * self._milliseconds + 0.05:
@@ -83,10 +85,10 @@ class Bench:
                 samples = list(map(self._energy, schedule))
             else:
                 samples = self._samples(schedule, _COMPARISON_SAMPLE_MS, always_warm_up=True)
-        return [
-            [s for s, i in zip(samples, order, strict=True) if i == row]
-            for row in range(len(kernels))
-        ]
+        rows: list[list[float]] = [[] for _ in kernels]
+        for index, sample in zip(order, samples, strict=True):
+            rows[index].append(sample)
+        return rows
 
     def _loaded(self, loadable: Loadable) -> AbstractContextManager[Kernel]:
         shape = loadable.grid, loadable.block, loadable.shared_memory

@@ -39,6 +39,20 @@ def is_all_nan(before: Bytes, after: Bytes, dtype: str) -> bool:
     return bool(np.isnan(flat_numbers(after, dtype)).any())
 
 
+def _usual_tolerances(
+    dtype: str, actual: NDArray[Any], expected: NDArray[Any]
+) -> tuple[float, float]:
+    """A type's usual relative tolerance, and an absolute one that is as small beside this data.
+
+    The scale is the median, so that a few huge values, such as a mask's, excuse no others.
+    """
+    rtol = _USUAL_TOLERANCE.get(dtype, _SINGLE_TOLERANCE)
+    sizes = np.abs(expected[np.isfinite(expected) & (expected != 0)])
+    scale = float(np.median(sizes.astype(np.float64))) if sizes.size else 0.0
+    finest_step = float(np.finfo(actual.dtype).smallest_subnormal)
+    return rtol, rtol * scale + finest_step / 2
+
+
 def _first_bit(actual: Bytes, baseline: Bytes, dtype: str) -> str | None:
     unequal = actual != baseline
     if not unequal.any():
@@ -53,11 +67,11 @@ def _compare(
 ) -> str | None:
     expected = expected.reshape(actual.shape)
     if actual.dtype.kind in "fc":
-        usual = 0 if inputs.has_tolerance else _USUAL_TOLERANCE.get(dtype, _SINGLE_TOLERANCE)
+        rtol, atol = inputs.rtol or 0, inputs.atol or 0
+        if not inputs.has_tolerance:
+            rtol, atol = _usual_tolerances(dtype, actual, expected)
         wide = actual.astype(np.promote_types(actual.dtype, np.float32), copy=False)
-        wrong = ~np.isclose(
-            wide, expected, inputs.rtol or usual, inputs.atol or usual, equal_nan=True
-        )
+        wrong = ~np.isclose(wide, expected, rtol, atol, equal_nan=True)
     else:
         wrong = actual != expected
     if not wrong.any():

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from catalog.base.errors import TuningError, missing_extra
-from catalog.tuner.evaluation import CandidateError
+from catalog.base.gpu import driver_problem
+from catalog.tuner.failures import CandidateError
 from catalog.tuner.meters.gpu.arrays import Bytes
 from catalog.tuner.meters.gpu.launch import Triple
 
@@ -32,7 +33,13 @@ _HARMLESS = (
 
 
 def call(function: Callable[..., Any], *arguments: object) -> Any:
-    status, *results = function(*arguments)
+    """Call the driver, and return its result. A failure fails the candidate in hand."""
+    try:
+        status, *results = function(*arguments)
+    except RuntimeError:  # the bindings found no such function in the driver
+        if problem := driver_problem():
+            raise TuningError(problem) from None
+        raise
     if status != driver.CUresult.CUDA_SUCCESS:
         detail = f"{function.__name__} gave {status.name}."
         raise CandidateError("unlaunchable" if status.name.endswith(_HARMLESS) else "crash", detail)
@@ -60,6 +67,8 @@ class Kernel:
 
 
 class Device:
+    """The first visible GPU, with one stream."""
+
     def __init__(self) -> None:
         try:
             call(driver.cuInit, 0)
@@ -80,7 +89,10 @@ class Device:
         self.architecture = f"sm_{major}{minor}"
 
     def open(self) -> None:
-        """Apart from the above, so that the compiler can start while this is under way."""
+        """Create the context.
+
+        This is slow, so it is a step of its own that a compile can overlap.
+        """
         call(driver.cuCtxSetCurrent, call(driver.cuDevicePrimaryCtxRetain, self._device))
         self._stream = call(driver.cuStreamCreate, 0)
         support = call(
@@ -101,7 +113,7 @@ class Device:
         self._recorded = 0
 
     def allocate(self, size: int) -> int:
-        """Padded with zeros to whole words, which `differing` compares."""
+        """Allocate memory, padded with zeros to the whole words that `differing` compares."""
         padded = max(_words(size), 1) * _WORD
         try:
             address = int(call(driver.cuMemAlloc, padded))
@@ -135,7 +147,7 @@ class Device:
 
     @cached_property
     def flush_l2(self) -> Kernel:
-        """Reads twice the cache's size. Writes would be left for the next kernel to evict."""
+        """A kernel that empties L2 by reading. Writes would be left for the next one to evict."""
         size = self._attribute("L2_CACHE_SIZE")
         return self._comparison(self.allocate(size), self.allocate(size), size, 1)
 

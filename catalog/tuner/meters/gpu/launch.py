@@ -14,10 +14,13 @@ from catalog.base import files
 from catalog.base.errors import InputError
 from catalog.code import names, occupancy
 from catalog.code.ptx import Function, Parameter
-from catalog.compilers.build import Build
+from catalog.compilers.machine_code import MachineCode
+from catalog.controls.candidate import Candidate
+from catalog.controls.rendering import Values
 from catalog.schema.recipe import Recipe
 from catalog.tuner.meters.gpu.arrays import Array, Inputs
-from catalog.tuner.search.domain import Parameters, Values, parameters_of
+from catalog.tuner.parameters import Parameters, parameter_values
+from catalog.tuner.tunables.harness import Harness
 
 Shape = int | Sequence[int] | Callable[[Values], int | Sequence[int]]
 Triple = tuple[int, int, int]
@@ -49,7 +52,9 @@ class Loadable:
 
 
 @dataclass(frozen=True, eq=False)
-class Launch:
+class Launch(Harness[Loadable]):
+    """A launch's shape and arguments. The shape may depend on the parameters."""
+
     grid: Shape
     block: Shape
     shared_memory: int | Callable[[Values], int]
@@ -67,7 +72,7 @@ class Launch:
 
     def identity(self, parameters: Parameters) -> str:
         """What a resumed search must not have changed: shapes and scalars, and any `content`."""
-        values = parameters_of({}, parameters)
+        values = parameter_values(Candidate(), parameters)
         shape = (
             _triple(self.grid, values, "grid"),
             _triple(self.block, values, "block"),
@@ -76,25 +81,22 @@ class Launch:
         return files.sha256(repr((shape, self.inputs.arguments, self.content)).encode())
 
     def _shared(self, values: Values) -> int:
-        return int(
-            self.shared_memory(values) if callable(self.shared_memory) else self.shared_memory
-        )
+        size = self.shared_memory(values) if callable(self.shared_memory) else self.shared_memory
+        if not 0 <= size < 2**31:
+            raise InputError("The shared memory is out of range. Give its size in bytes.")
+        return int(size)
 
-    def loadable(self, build: Build, recipe: Recipe) -> Loadable:
-        if build.entry is None:
-            offer = "".join(f"\n  {entry.signature}" for entry in build.entries)
+    def package(self, code: MachineCode, recipe: Recipe) -> Loadable:
+        if code.entry is None:
+            offer = "".join(f"\n  {entry.signature}" for entry in code.entries)
             raise InputError(f"The source has several kernels. Name one of:{offer}")
-        grid, block = (
-            _triple(s, recipe.parameters, n)
-            for s, n in ((self.grid, "grid"), (self.block, "block"))
-        )
         return Loadable(
-            build.cubin,
-            build.entry.name,
-            grid,
-            block,
+            code.cubin,
+            code.entry.name,
+            _triple(self.grid, recipe.parameters, "grid"),
+            _triple(self.block, recipe.parameters, "block"),
             self._shared(recipe.parameters),
-            *_bind(self, build.entry),
+            *_bind(self, code.entry),
         )
 
 
@@ -102,6 +104,7 @@ class Launch:
 def _bind(
     launch: Launch, entry: Function
 ) -> tuple[tuple[Packed, ...], frozenset[int], frozenset[int]]:
+    """A launch's arguments packed for a kernel, and the storages that it reads and writes."""
     arguments = launch.inputs.arguments
     if len(arguments) != len(entry.parameters):
         raise InputError(
@@ -142,6 +145,11 @@ def _pack(argument: Any, parameter: Parameter, cpp_type: str) -> Packed:
             raise InputError(
                 f"is an array, and the kernel takes a value of {parameter.size} bytes. "
                 "Give a scalar."
+            )
+        if argument is not None and cpp_type.rpartition(">")[2].count("*") > 1:
+            raise InputError(
+                f"is an array, and the kernel takes {cpp_type}: a table of addresses on the GPU, "
+                "which a launch cannot describe. Tune it in its program, with --run."
             )
         if argument is not None:
             _check_elements(argument.dtype, cpp_type)

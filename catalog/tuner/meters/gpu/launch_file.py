@@ -3,7 +3,10 @@
 import ast
 import math
 import operator
+import os
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,10 +16,12 @@ from numpy.typing import NDArray
 
 from catalog.base import files, limits
 from catalog.base.errors import InputError
+from catalog.controls.candidate import Candidate
+from catalog.controls.rendering import Values
 from catalog.schema.launch import Argument, LaunchFile, Size
 from catalog.tuner.meters.gpu.arrays import BFLOAT16, Inputs
 from catalog.tuner.meters.gpu.launch import Launch
-from catalog.tuner.search.domain import Values, parameters_of
+from catalog.tuner.parameters import checked_parameters, parameter_values
 
 _C_TYPES = {
     "float": "float32",
@@ -25,6 +30,8 @@ _C_TYPES = {
     "uint": "uint32",
     "size_t": "uint64",
 }
+_TOO_BIG = "it does not fit in this machine's memory. Make it smaller."
+_LARGEST_NUMBER = 2**64  # in the arithmetic of a size
 _OPERATORS: dict[type, Callable[[int, int], int]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -36,15 +43,16 @@ _OPERATORS: dict[type, Callable[[int, int], int]] = {
 
 def to_launch(file: LaunchFile, folder: Path) -> Launch:
     inputs = Inputs(rtol=file.rtol, atol=file.atol)
-    baseline = parameters_of({}, file.parameters)
+    baseline = parameter_values(Candidate(), checked_parameters(file.parameters))
     for index, argument in enumerate(file.arguments):
         try:
             _add(inputs, argument, folder, baseline)
             if argument.expect:
                 inputs.expect(index, _load(folder, argument.expect))
-        except InputError as error:
+        except (InputError, MemoryError) as error:
+            cause = _TOO_BIG if isinstance(error, MemoryError) else error
             raise InputError(
-                f"Argument {argument.name or index} of the launch file: {error}"
+                f"Argument {argument.name or index} of the launch file: {cause}"
             ) from None
     named = (
         name for argument in file.arguments for name in (argument.file, argument.expect) if name
@@ -62,25 +70,45 @@ def to_launch(file: LaunchFile, folder: Path) -> Launch:
 def _add(inputs: Inputs, argument: Argument, folder: Path, values: Values) -> None:
     index, dtype = len(inputs.arguments), argument.type and _type_name(argument.type)
     if argument.value is not None:
-        inputs.arguments.append(_converted(argument.value, dtype)[()] if dtype else argument.value)
+        inputs.arguments.append(_scalar(argument.value, dtype))
     elif argument.file:
         loaded = _load(folder, argument.file)
-        inputs.add(_converted(loaded, dtype) if dtype else loaded, dtype)
+        inputs.add(_converted(loaded, dtype) if dtype else loaded)
     else:
         shape = _sizes(argument.shape or 0, values)
-        if min(shape) <= 0 or math.prod(shape) > limits.ARRAY_ELEMENTS:
-            raise InputError(
-                f"its shape {shape} must have 1 to {limits.ARRAY_ELEMENTS:,} elements."
-            )
-        inputs.add(_filled(argument, shape, str(dtype), seed=index), dtype)
+        _check_shape(shape, str(dtype))
+        inputs.add(_filled(argument, shape, str(dtype), seed=index))
+
+
+def _scalar(value: float, dtype: str | None) -> object:
+    if not dtype:
+        return value  # it takes the type of the kernel's parameter
+    converted = _converted(value, dtype)
+    # To PTX, a bfloat16 parameter is 16 bits of no type.
+    return converted.view(np.uint16)[()] if dtype == BFLOAT16 else converted[()]
+
+
+def _check_shape(shape: list[int], dtype: str) -> None:
+    if len(shape) > limits.ARRAY_DIMENSIONS:
+        raise InputError(
+            f"its shape has more than {limits.ARRAY_DIMENSIONS} dimensions. Merge some."
+        )
+    if min(shape) <= 0 or math.prod(shape) > limits.ARRAY_ELEMENTS:
+        raise InputError(f"its shape {shape} must have 1 to {limits.ARRAY_ELEMENTS:,} elements.")
+    # The system may promise memory that it does not have, and kill us when we use it.
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if math.prod(shape) * np.dtype(dtype).itemsize > memory:
+        raise InputError(_TOO_BIG)
 
 
 def _filled(argument: Argument, shape: list[int], dtype: str, seed: int) -> NDArray[Any]:
     if argument.fill in ("zero", "zeros") or (argument.fill is None and argument.range is None):
-        return np.zeros(shape, np.uint16 if dtype == BFLOAT16 else dtype)
+        return np.zeros(shape, dtype)
+    if argument.range and not all(abs(end) <= sys.float_info.max for end in argument.range):
+        raise InputError("its range must be two finite numbers. Change it.")
     chance = np.random.default_rng(seed)
     if "float" in dtype:
-        low, high = argument.range or (-1, 1)
+        low, high = map(float, argument.range or (-1, 1))
         values = chance.random(shape, np.float64 if dtype == "float64" else np.float32)
         values *= high - low
         values += low
@@ -97,31 +125,27 @@ def _filled(argument: Argument, shape: list[int], dtype: str, seed: int) -> NDAr
 
 
 def _converted(values: Any, dtype: str) -> NDArray[Any]:
-    if dtype == BFLOAT16:
-        floats = np.asarray(values, np.float32)
-        bits = np.where(np.isnan(floats), np.float32("nan"), floats).view(np.uint32)
-        return np.asarray((bits + 0x7FFF + (bits >> 16 & 1)) >> 16, np.uint16)  # to nearest even
-    try:
-        converted = np.asarray(values, dtype)
-    except OverflowError:
-        converted = None
-    if converted is None or ("float" not in dtype and not np.array_equal(converted, values)):
-        raise InputError(f"its value does not fit {dtype}. Change the value or the type.")
-    return converted
+    """Values in another type. Floats are rounded, but an integer type must hold them exactly."""
+    with suppress(OverflowError, ValueError, TypeError), np.errstate(invalid="ignore"):
+        wide = np.asarray(values, np.float32) if dtype == BFLOAT16 else values
+        converted = np.asarray(wide, dtype)
+        if "float" in dtype or np.array_equal(converted, values):
+            return converted
+    raise InputError(f"its value does not fit {dtype}. Change the value or the type.")
 
 
 def _type_name(text: str) -> str:
     name = _C_TYPES.get(text.strip().lower(), text.strip().lower())
     try:
-        if name == BFLOAT16 or np.dtype(name).kind in "biuf":
-            return name if name == BFLOAT16 else np.dtype(name).name
+        if name == BFLOAT16 or (np.dtype(name).kind in "biuf" and "float8" not in name):
+            return np.dtype(name).name
     except (TypeError, ValueError, SyntaxError):
         pass
     raise InputError(f"{text!r} is not a type. Use one like float32, float16, bfloat16 or int32.")
 
 
 def _path(folder: Path, name: str) -> Path:
-    return folder / Path(name.replace("\\", "/")).expanduser()
+    return folder / files.expand_user(name.replace("\\", "/"))
 
 
 def _load(folder: Path, name: str) -> NDArray[Any]:
@@ -142,6 +166,12 @@ def _size(size: Size, values: Values) -> int:
     """Whole-number arithmetic on the parameters. It is interpreted here, never executed."""
 
     def value(node: ast.expr) -> int:
+        number = unchecked_value(node)
+        if abs(number) > _LARGEST_NUMBER:
+            raise ValueError
+        return number
+
+    def unchecked_value(node: ast.expr) -> int:
         match node:
             case ast.Constant(value=int(number)):
                 return number
@@ -157,6 +187,6 @@ def _size(size: Size, values: Values) -> int:
         return value(ast.parse(" ".join(str(size).split()), mode="eval").body)
     except (SyntaxError, ZeroDivisionError, RecursionError, ValueError, MemoryError):
         raise InputError(
-            f"{size!r} is not a size. Use whole numbers, the names under [parameters], "
+            f"{size!r:.200} is not a size. Use whole numbers, the names under [parameters], "
             "+ - * / and cdiv(a, b)."
         ) from None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from catalog.base.errors import TuningError
-from catalog.tuner.evaluation import CandidateError
+from catalog.tuner.failures import CandidateError
 from catalog.tuner.meters.gpu import closeness
 from catalog.tuner.meters.gpu.arrays import Bytes, Inputs
 from catalog.tuner.meters.gpu.device import Device, Kernel, pointer
@@ -13,6 +13,8 @@ _REPEATS = 3  # of the baseline, to see whether it agrees with itself
 
 
 class Memory:
+    """Holds three copies of an array at most: the one in use, the original, and the baseline's."""
+
     def __init__(self, device: Device, inputs: Inputs) -> None:
         self._device, self._inputs = device, inputs
         self._sizes = [len(storage) for storage in inputs.storages]

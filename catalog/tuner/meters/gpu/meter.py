@@ -10,15 +10,22 @@ import numpy as np
 
 from catalog.base import files, limits
 from catalog.base.errors import TuningError
-from catalog.tuner.evaluation import Built, CandidateError, Effort, Meter
+from catalog.tuner.failures import CandidateError
 from catalog.tuner.meters.gpu.arrays import Inputs
+from catalog.tuner.meters.gpu.launch import Loadable
+from catalog.tuner.meters.meter import Effort, Meter
 from catalog.tuner.meters.worker import Worker
+from catalog.tuner.objectives import GPU_OBJECTIVES
+from catalog.tuner.tunables.tunable import Prepared
 
-GPU_OBJECTIVES = ("time", "energy")
 _LEAST_TIMEOUT_SECONDS = 5.0
 
 
-class GpuMeter(Meter):
+class GpuMeter(Meter[Loadable]):
+    """Times and checks launches through a `Bench` in a worker process."""
+
+    compares_output = True
+
     def __init__(
         self, inputs: Inputs, objectives: Sequence[str], cold: bool, timeout: float | None
     ) -> None:
@@ -26,7 +33,7 @@ class GpuMeter(Meter):
         self.objectives = GPU_OBJECTIVES if "energy" in objectives else ("time",)
         self.effort = Effort(3, 3, 9) if objectives[0] == "energy" else Effort(10, 11, 61)
         self.check = describe_check(inputs)
-        self._baseline: Built | None = None
+        self._baseline: Prepared[Loadable] | None = None
         self._worker = Worker(_bench)
         self._cleanup = ExitStack()
         with self._worker.closed_on_failure():
@@ -39,23 +46,25 @@ class GpuMeter(Meter):
             self._load
         )
 
-    def start(self, baseline: Built) -> dict[str, float]:
+    def start(self, baseline: Prepared[Loadable]) -> dict[str, float]:
         self._loading.result()
         self._baseline = baseline
         values: dict[str, float] = self._worker.call(
-            "start", baseline.payload, timeout=max(self._timeout or 0, limits.CANDIDATE_SECONDS)
+            "start", baseline.runnable, timeout=max(self._timeout or 0, limits.CANDIDATE_SECONDS)
         )
         self._timeout = self._timeout or _LEAST_TIMEOUT_SECONDS + values["time"] / 10
         return values
 
-    def measure(self, built: Built) -> dict[str, float]:
-        values: dict[str, float] = self._call("measure", built.payload, samples=1)
+    def measure(self, prepared: Prepared[Loadable]) -> dict[str, float]:
+        values: dict[str, float] = self._call("measure", prepared.runnable, samples=1)
         return values
 
-    def compare(self, builds: Sequence[Built], objective: str, rounds: int) -> list[list[float]]:
-        payloads = [built.payload for built in builds]
+    def compare(
+        self, contenders: Sequence[Prepared[Loadable]], objective: str, rounds: int
+    ) -> list[list[float]]:
+        loadables = [prepared.runnable for prepared in contenders]
         samples: list[list[float]] = self._call(
-            "compare", payloads, objective, rounds, samples=rounds * len(builds)
+            "compare", loadables, objective, rounds, samples=rounds * len(contenders)
         )
         return samples
 
@@ -64,7 +73,7 @@ class GpuMeter(Meter):
         self._cleanup.close()
 
     def _load(self) -> None:
-        """Through files: they are quicker than a pipe, and are still there for a restart."""
+        """Send the arrays to the worker in files, which beat a pipe and outlast a restart."""
         paths = [self._folder / f"{index}.npy" for index in range(len(self._inputs.storages))]
         for path, storage in zip(paths, self._inputs.storages, strict=True):
             if not path.exists():
@@ -103,6 +112,8 @@ def describe_check(inputs: Inputs) -> str:
 
 
 def _bench() -> object:
+    """Runs in the worker: only that process may touch the driver."""
     from catalog.tuner.meters.gpu.bench import Bench
+    from catalog.tuner.meters.gpu.device import Device
 
-    return Bench()
+    return Bench(Device())

@@ -1,0 +1,73 @@
+"""The group of all commands."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from catalog.base.addresses import without_credentials
+from catalog.base.version import VERSION
+from catalog.cli.running import CommandError, as_a_command
+
+# Each module is imported on demand, so that one command does not pay for all.
+_COMMANDS = {
+    "Find a search space": {"reading": "list show fetch", "comparing": "diff", "doctor": "doctor"},
+    "Tune": {"tuning": "tune check report", "applying": "apply exec"},
+    "Run a site": {"mirroring": "mirror verify sign cache"},
+    "Build a catalog": {"building": "toolchain probe build outdated", "publishing": "publish"},
+}
+_HOMES = {
+    name: home
+    for group in _COMMANDS.values()
+    for home, names in group.items()
+    for name in names.split()
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_HOMES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _HOMES:
+            return None
+        command: click.Command = getattr(
+            import_module(f"catalog.cli.{_HOMES[cmd_name]}"), f"{cmd_name}_command"
+        )
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, group in _COMMANDS.items():
+            commands = {
+                name: self.get_command(ctx, name) for name in " ".join(group.values()).split()
+            }
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(n, c.get_short_help_str(70)) for n, c in commands.items() if c]
+                )
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with as_a_command():
+                return super().invoke(ctx)
+        except CommandError as error:
+            raise click.ClickException(str(error)) from None
+        except click.UsageError as error:  # it may quote an argument
+            message = error.format_message()
+            if without_credentials(message) == message:
+                raise
+            raise click.UsageError(without_credentials(message), error.ctx) from None
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(VERSION)
+def main() -> None:
+    """An open catalog of NVIDIA compiler search spaces, and a small tuner that uses them.
+
+    \b
+    Example:
+      ciq-catalog show ptxas 13.3
+    """

@@ -1,0 +1,111 @@
+"""Change directives, pragmas and qualifiers in a PTX module, and leave the rest as it is."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from catalog.base.errors import InputError
+from catalog.code.ptx import Access, Function, Module
+from catalog.schema.versions import natural_key
+
+CACHE_OPERATORS = {"ca", "cg", "cs", "lu", "cv", "wb", "wt"}
+PREFETCH_SIZES = {"L2::64B", "L2::128B", "L2::256B"}
+
+
+class Splice(NamedTuple):
+    """Text that replaces a span of the module."""
+
+    start: int
+    end: int
+    text: str
+
+
+class KernelEditor:
+    """Gathers the changes to one kernel. `edited_text` then makes them.
+
+    `block` is the number of threads that the kernel is launched with, where that is known.
+    """
+
+    def __init__(self, entry: Function, architecture: str, block: int | None) -> None:
+        self.entry, self.architecture, self.block = entry, architecture, block
+        self.block_bound = entry.block_bound  # as it will be once the changes are made
+        self.needs_newest_version = False
+        self._directives: dict[str, str | None] = {}  # None removes the kernel's own
+        self._header_pragmas: list[str] = []
+        self._body_pragmas: list[str] = []
+        self._qualifiers: defaultdict[Access, dict[str, str | None]] = defaultdict(dict)
+
+    def limit_registers(self, directive: str, value: int) -> None:
+        """Set `.maxnreg` or `.minnctapersm`, and remove the other: the tighter one would win."""
+        self._directives = {"maxnreg": None, "minnctapersm": None, **self._directives}
+        self._directives[directive] = str(value)
+
+    def declare_block(self) -> int:
+        """Set the kernel's launch bound to the real block size, and return that bound."""
+        if self.block and not self.entry.directive("reqntid"):
+            self.block_bound = int(self.block)
+            self._directives["maxntid"] = f"{self.block_bound}, 1, 1"
+        if not self.block_bound:
+            raise InputError(
+                f"Launch bounds for {self.entry.signature} need its block size. Give --block, or "
+                "block= from Python."
+            )
+        return self.block_bound
+
+    def add_header_pragma(self, name: str) -> None:
+        if not self.entry.has_pragma(name, self.entry.header):
+            self._header_pragmas.append(name)
+
+    def add_body_pragma(self, name: str) -> None:
+        self.needs_newest_version = True
+        if not self.entry.has_pragma(name, self.entry.body):
+            self._body_pragmas.append(name)
+
+    def qualify(self, access: Access, slot: str, qualifier: str | None) -> None:
+        """Add a qualifier to a load or store, in place of any added before under this slot."""
+        self.needs_newest_version = True
+        self._qualifiers[access][slot] = qualifier
+
+    def splices(self) -> Iterator[Splice]:
+        for own in self.entry.directives:
+            if own[1] in self._directives:
+                yield Splice(*own.span(), "")
+        lines = [f".{name} {value}" for name, value in self._directives.items() if value]
+        lines.sort(key=lambda line: not line.startswith(".maxntid"))
+        lines += [f'.pragma "{name}";' for name in self._header_pragmas]
+        header_end, body_start = self.entry.header[1], self.entry.body[0]
+        if lines:
+            yield Splice(header_end, header_end, "\n" + "\n".join(lines) + "\n")
+        for name in self._body_pragmas:
+            yield Splice(body_start, body_start, f'\n\t.pragma "{name}";')
+        for access, slots in self._qualifiers.items():
+            if added := [qualifier for qualifier in slots.values() if qualifier]:
+                ordered = sorted([*access.qualifiers, *added], key=_place_in_grammar)
+                yield Splice(*access.span, "." + ".".join(ordered))
+
+
+def edited_text(module: Module, editors: Sequence[KernelEditor], newest_version: str) -> str:
+    """The module with the changes made, for a ptxas that reads PTX up to `newest_version`."""
+    splices = [splice for editor in editors for splice in editor.splices()]
+    is_too_new = natural_key(module.version[1]) > natural_key(newest_version)
+    if is_too_new or any(editor.needs_newest_version for editor in editors):
+        splices.append(Splice(*module.version.span(1), newest_version))
+    pieces, position = [], 0
+    for start, end, text in sorted(splices):
+        pieces += [module.text[position:start], text]
+        position = end
+    return "".join(pieces) + module.text[position:]
+
+
+def _place_in_grammar(qualifier: str) -> int:
+    """Where the PTX grammar puts a qualifier of `ld` or `st`. Vectors and types come last."""
+    groups = [
+        qualifier in ("weak", "global"),
+        qualifier in CACHE_OPERATORS,
+        qualifier == "nc",
+        qualifier.startswith("L1::"),
+        qualifier.startswith("L2::") and qualifier not in PREFETCH_SIZES,
+        qualifier in PREFETCH_SIZES,
+        True,
+    ]
+    return groups.index(True)

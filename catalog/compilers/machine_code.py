@@ -1,0 +1,113 @@
+"""What ptxas made of some PTX: the cubin, its fingerprint and its static figures."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from catalog.base import files
+from catalog.code import occupancy
+from catalog.code.cubin import Cubin
+from catalog.code.ptx import Function
+from catalog.compilers.compiler import Compiler
+from catalog.compilers.ptxas import PtxasInput, Resources, UsageLog
+
+_USUAL_BLOCK = 128  # for an estimate of occupancy where the real block size is not known
+
+
+@dataclass(frozen=True)
+class MachineCode:
+    """A cubin, seen through one kernel or, with `entry` None, through all of them."""
+
+    input: PtxasInput  # before any edit
+    entry: Function | None
+    cubin: bytes
+    log: str
+    seconds: float
+    assembler: Compiler
+    edited_ptx: str
+    flags: tuple[str, ...]  # given to ptxas besides the input's own arguments
+    acf: bytes | None
+    edited_bounds: Mapping[str, int | None]  # the launch bounds of the kernels that were edited
+
+    @property
+    def entries(self) -> list[Function]:
+        return [self.entry] if self.entry else list(self.input.module.entries.values())
+
+    @cached_property
+    def elf(self) -> Cubin:
+        return Cubin(self.cubin)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        if self.entry:
+            return self.fingerprint_of(self.entry)
+        return files.sha256(" ".join(sorted(map(self.fingerprint_of, self.entries))).encode())
+
+    @cached_property
+    def figures(self) -> dict[str, float]:
+        usages = list(map(self.usage, self.entries))
+        return {
+            "spills": sum(usage.spill_bytes for usage in usages),
+            "registers": max(usage.registers for usage in usages),
+            "code-size": sum(self.elf.code_size(entry.name) for entry in self.entries),
+            "compile-time": self.seconds,
+        }
+
+    @property
+    def max_block(self) -> int:
+        """The most threads in a block that its kernels can all be launched with."""
+        return min(map(self.max_block_of, self.entries))
+
+    def fingerprint_of(self, entry: Function) -> str:
+        usage, required = self.usage(entry), entry.directive("reqntid")
+        resources = (usage.registers, usage.stack_bytes, self._bound(entry), required)
+        return files.sha256(f"{self.elf.code_hash(entry.name)} {resources}".encode())
+
+    def usage(self, entry: Function) -> Resources:
+        return self._usage_log.usage(entry.name, [callee.name for callee in entry.callees])
+
+    def max_block_of(self, entry: Function) -> int:
+        by_registers = occupancy.largest_block(self.usage(entry).registers)
+        return min(by_registers, self._bound(entry) or occupancy.MAX_BLOCK)
+
+    def resident_blocks(self, entry: Function, block: int) -> int:
+        """How many blocks fit on a multiprocessor, dynamic shared memory aside."""
+        registers, shared_bytes = self.usage(entry).registers, self.elf.shared_bytes(entry.name)
+        return occupancy.resident_blocks(self.input.architecture, block, registers, shared_bytes)
+
+    def occupancy(self, block: int | None) -> float:
+        """The lowest occupancy among its kernels, from 0 to 1."""
+        shares = []
+        for entry in self.entries:
+            threads = block or entry.block_bound or _USUAL_BLOCK
+            blocks = self.resident_blocks(entry, threads)
+            shares.append(occupancy.share_of_threads(self.input.architecture, threads, blocks))
+        return min(shares)
+
+    def changed_since(self, before: "MachineCode", besides: Collection[Function]) -> list[str]:
+        """The signatures of the other kernels and linkable functions whose code differs."""
+        tuned = {entry.signature for entry in besides}
+        old = before._fingerprints
+        return [
+            signature
+            for signature, fingerprint in self._fingerprints.items()
+            if signature not in tuned and old.get(signature) != fingerprint
+        ]
+
+    @cached_property
+    def _fingerprints(self) -> dict[str, str]:
+        found = {}
+        for function in self.input.module.functions.values():
+            is_linkable = self.input.relocatable and not function.is_private
+            if function.is_entry:
+                found[function.signature] = self.fingerprint_of(function)
+            elif is_linkable and self.elf.has_code(function.name):
+                found[function.signature] = self.elf.code_hash(function.name)
+        return found
+
+    @cached_property
+    def _usage_log(self) -> UsageLog:
+        return UsageLog(self.log)
+
+    def _bound(self, entry: Function) -> int | None:
+        return self.edited_bounds.get(entry.name, entry.block_bound)

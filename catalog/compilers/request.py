@@ -1,0 +1,164 @@
+"""From what a user said about compiling a source to a `Program`.
+
+`tune`, `apply` and `check` all come through here, so they take the same command lines.
+"""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from catalog.base import files, limits
+from catalog.base.errors import InputError
+from catalog.base.gpu import gpu_architecture
+from catalog.code import ptx
+from catalog.compilers import discovery, nvcc, ptxas
+from catalog.compilers.compile_commands import command_from_database
+from catalog.compilers.compiler import Compiler
+from catalog.compilers.nvcc_arguments import NvccArgument, flattened, without, words_of
+from catalog.compilers.nvcc_command import TARGET_OPTIONS, NvccCommand
+from catalog.compilers.program import Program
+from catalog.schema import documents
+from catalog.schema.versions import capability, parse_architecture
+
+
+@dataclass(frozen=True)
+class ProgramRequest:
+    """A `.cu` or `.ptx` file, and what the user said about compiling it.
+
+    `arguments` may be a whole line pasted from a build, with nvcc, the source and its outputs.
+    They come after those of `build_command`, or of the source's entry in `compile_commands`.
+    """
+
+    source: Path
+    architecture: str | None = None
+    kernel: str | None = None
+    arguments: Sequence[str] = ()
+    compiler: Path | None = None
+    frontend: str | None = None  # nvcc, unless this says nvrtc
+    compile_commands: Path | None = None
+    build_command: NvccCommand | None = None
+    preferred_architecture: str | None = None  # a recipe's, or that of the GPU that will measure
+
+    @property
+    def has_command(self) -> bool:
+        """Whether the user gave compiler arguments, in any of the ways."""
+        return bool(self.arguments or self.compile_commands or self.build_command)
+
+    @property
+    def pasted_command(self) -> NvccCommand | None:
+        """The arguments as a whole command, if they start with nvcc or a wrapper of it."""
+        if self.arguments and not self.arguments[0].startswith("-"):
+            command = NvccCommand.find_in(self.arguments, Path.cwd())
+            if command and not any(word.endswith(".cu") for word in command.wrappers):
+                return command
+        return None
+
+    def open(self) -> Program:
+        """Read the source and find its compilers. Nothing is compiled yet."""
+        source = files.expand_user(self.source).absolute()
+        content = files.read_bytes(source, limits.SOURCE_BYTES)
+        command = self._command(source)
+        architecture = self.architecture or self._choose_among(list(command.targets))
+        compiler = self.compiler or _compiler_of(command)
+        arguments = words_of(without(command.arguments, TARGET_OPTIONS))
+        if source.suffix.lower() == ".ptx":
+            frontend, assembler = None, discovery.find("ptxas", given=compiler)
+            architecture = architecture or self._architecture_for_ptx(content)
+        else:
+            frontend = discovery.find(self.frontend or "nvcc", given=compiler)
+            assembler = discovery.ptxas_for(frontend)
+        architecture = _checked(architecture or self._usual_architecture(), assembler)
+        if frontend and frontend.name == "nvcc":
+            arguments = _recorded_arguments(command, architecture)
+            nvcc.check_arguments(command.code_options())
+        return Program(
+            name=source.name,
+            content=content,
+            architecture=architecture,
+            ptxas=assembler,
+            kernel=self.kernel,
+            arguments=tuple(arguments),
+            frontend=frontend,
+            path=source,
+            command=command,
+        )
+
+    def _command(self, source: Path) -> NvccCommand:
+        """All the arguments as one command, without the source itself."""
+        cwd = Path.cwd()
+        given = self.pasted_command or NvccCommand.from_arguments(self.arguments, cwd)
+        built = self.build_command
+        if built is None and self.compile_commands:
+            built = command_from_database(self.compile_commands, source)
+        if built:
+            options = built.code_arguments() if self.frontend == "nvrtc" else built.arguments
+            options = without(options, {None})
+            return replace(built, arguments=(*options, *given.arguments))
+        if source.suffix.lower() != ".ptx" and self.frontend != "nvrtc":
+            # Only an input can be the source: an option's value may have the same name.
+            others = [name for name in given.inputs if (cwd / name).resolve() != source.resolve()]
+            if others != given.inputs:
+                return replace(given, arguments=tuple(_keeping_inputs(given.arguments, others)))
+        return given
+
+    def _choose_among(self, targets: list[str]) -> str | None:
+        """The one to tune, of the architectures that the arguments name."""
+        if len(targets) < 2:
+            return next(iter(targets), None)
+        preferred = self._usual_architecture()
+        if preferred in targets:
+            return preferred
+        for target in targets:
+            if preferred and capability(target) == capability(preferred):
+                return target
+        if self.compile_commands or self.build_command:
+            raise InputError(
+                f"The build has the targets {', '.join(targets)}. Choose one with --arch."
+            )
+        return targets[-1]
+
+    def _architecture_for_ptx(self, content: bytes) -> str:
+        own = ptx.parse(documents.decode_text(content)).target
+        # PTX for one target exactly, such as sm_90a, can be compiled for no other.
+        is_portable = own[-1].isdigit()
+        return (self._usual_architecture() if is_portable else None) or own
+
+    def _usual_architecture(self) -> str | None:
+        return self.preferred_architecture or gpu_architecture()
+
+
+def _keeping_inputs(arguments: Iterable[NvccArgument], inputs: list[str]) -> Iterator[NvccArgument]:
+    for argument in arguments:
+        if any(inner.option is None for inner in flattened(argument.contents)):
+            yield from _keeping_inputs(argument.contents, inputs)
+        elif argument.option is not None or argument.value in inputs:
+            yield argument
+
+
+def _compiler_of(command: NvccCommand) -> Path | None:
+    """The nvcc that a command names. If that is a bare name off PATH, any nvcc will do."""
+    if os.sep in command.nvcc:
+        return command.cwd / command.nvcc
+    found = command.nvcc and shutil.which(command.nvcc, path=command.environment.get("PATH"))
+    return Path(found) if found else None
+
+
+def _recorded_arguments(command: NvccCommand, architecture: str) -> list[str]:
+    """What a recipe must remember of a command to give the same code again."""
+    words = words_of(command.code_arguments())
+    own_target = nvcc.target(architecture, command.targets.get(architecture))
+    # As with arch=compute_80,code=sm_90, which gives other code than compute_90 does.
+    return words if own_target == nvcc.target(architecture) else [*words, own_target]
+
+
+def _checked(architecture: str | None, assembler: Compiler) -> str:
+    if architecture is None:
+        raise InputError(
+            "There is no GPU to take the architecture from. Give one, as in --arch sm_90."
+        )
+    architecture, known = parse_architecture(architecture), ptxas.architectures(assembler)
+    if architecture not in known:
+        raise InputError(f"{assembler} has no {architecture}. Choose one of {', '.join(known)}.")
+    return architecture

@@ -1,0 +1,50 @@
+"""What a control needs to know about a search to say whether, and with which values, it suits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from catalog.code.ptx import Function
+from catalog.compilers.machine_code import MachineCode
+
+
+@dataclass(frozen=True)
+class SearchContext:
+    """The kernel that is being tuned, as its baseline was built, and what the user allows."""
+
+    baseline: MachineCode
+    blocks: Sequence[int] = ()  # each block size that may be launched, the baseline's first
+    flags_only: bool = False
+    is_timed: bool = False
+    has_frontend: bool = True
+    may_shrink_blocks: bool = False
+
+    @property
+    def entries(self) -> list[Function]:
+        return self.baseline.entries
+
+    @property
+    def can_edit_ptx(self) -> bool:
+        return not self.flags_only and self.baseline.entry is not None
+
+    @property
+    def has_other_kernels(self) -> bool:
+        return len(self.baseline.input.module.entries) > len(self.entries)
+
+    @cached_property
+    def promised_block(self) -> int | None:
+        """The block that the source's launch bounds promise, if the tuned one is smaller."""
+        bound = self.baseline.entry.block_bound if self.baseline.entry else None
+        if self.may_shrink_blocks or not bound or not self.blocks or bound <= self.blocks[0]:
+            return None
+        return min(bound, self.baseline.max_block)
+
+    @cached_property
+    def may_break_the_link(self) -> bool:
+        """Whether a lower register budget could be below what a callee in another file needs."""
+        calls_out = any(entry.calls_other_files for entry in self.entries)
+        return self.baseline.input.relocatable and calls_out
+
+    @cached_property
+    def synchronises_its_grid(self) -> bool:
+        return any(entry.synchronises_its_grid for entry in self.entries)

@@ -1,0 +1,16 @@
+"""The `.maxntid` directive, which tells ptxas how large a block can be."""
+
+from typing import ClassVar
+
+from catalog.code.editing import KernelEditor
+from catalog.controls.definition import Definition
+from catalog.schema.space import Value
+
+
+class BlockBound(Definition, frozen=True, tag="block-bound"):
+    """Declares the real block size. No larger block can then be launched."""
+
+    declares_block: ClassVar[bool] = True
+
+    def write(self, kernel: KernelEditor, value: Value, pointer: int | None) -> None:
+        kernel.declare_block()

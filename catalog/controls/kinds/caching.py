@@ -1,0 +1,104 @@
+"""Controls of how global loads and stores are cached.
+
+None replaces a policy that the author chose, in the code or on the command line: it may be what
+keeps their memory ordering right.
+"""
+
+from collections.abc import Sequence
+from typing import ClassVar, Literal
+
+from catalog.code.editing import CACHE_OPERATORS, PREFETCH_SIZES, KernelEditor
+from catalog.code.ptx import Function
+from catalog.compilers.ptxas import PtxasInput
+from catalog.controls.context import SearchContext
+from catalog.controls.definition import Definition
+from catalog.schema.space import Control, Value
+from catalog.schema.versions import capability
+
+Instruction = Literal["ld", "st"]
+
+_OWN_POLICY_OPTIONS = {
+    "ld": ("-dlcm", "--def-load-cache", "-flcm", "--force-load-cache"),
+    "st": ("-dscm", "--def-store-cache", "-fscm", "--force-store-cache"),
+}
+_NOT_WITH_READ_ONLY_LOADS = ("lu", "cv")
+
+
+class _Caching(Definition, frozen=True, kw_only=True):
+    instruction: Instruction
+
+    def obstacle(self, given: PtxasInput, entries: Sequence[Function]) -> str | None:
+        options = _OWN_POLICY_OPTIONS[self.instruction]
+        return f"it would undo the build's own {options[0]}" if given.has_option(*options) else None
+
+    def reason_to_skip(self, search: SearchContext) -> str | None:
+        reason = super().reason_to_skip(search)
+        if not reason and not search.is_timed:
+            return "cache hints change only speed"
+        return reason
+
+
+class CacheFlag(_Caching, frozen=True, tag="cache-flag"):
+    """The default cache operator of a whole file."""
+
+    def reason_to_skip(self, search: SearchContext) -> str | None:
+        if search.can_edit_ptx and search.has_other_kernels:
+            return "a PTX control does the same for this kernel alone"
+        return super().reason_to_skip(search)
+
+
+class CacheHint(_Caching, frozen=True, kw_only=True, tag="cache-hint"):
+    """A qualifier on the kernel's plain accesses.
+
+    `qualifier` has `{}` where the value goes. `oldest_targets` gives, for each value in order, the
+    compute capability from which PTX allows it.
+    """
+
+    qualifier: str
+    oldest_targets: tuple[int, ...] = ()
+
+    per_pointer: ClassVar[bool] = True
+
+    def write(self, kernel: KernelEditor, value: Value, pointer: int | None) -> None:
+        for access in kernel.entry.accesses if self._is_allowed(value, kernel.entry) else ():
+            if access.operation == self.instruction and pointer in (None, *access.pointers):
+                fits = self.can_join(set(access.qualifiers), value)
+                kernel.qualify(access, self.name, self.qualifier.format(value) if fits else None)
+
+    def can_join(self, own: set[str], value: Value) -> bool:
+        """Whether the hint can stand beside the qualifiers that an access already has."""
+        has_eviction_policy = any(word.startswith(("L1::", "L2::evict")) for word in own)
+        if has_eviction_policy or own & CACHE_OPERATORS:
+            return False
+        return not ("nc" in own and value in _NOT_WITH_READ_ONLY_LOADS)
+
+    def reason_to_skip(self, search: SearchContext) -> str | None:
+        if reason := super().reason_to_skip(search):
+            return reason
+        if not any(access.operation == self.instruction for access in search.entries[0].accesses):
+            return "the kernel has no such plain global access"
+        return None
+
+    def choices(self, control: Control, search: SearchContext) -> dict[str, tuple[Value, ...]]:
+        keys = [self.name]
+        pointers = search.entries[0].pointers(self.instruction)
+        if len(pointers) > 1:
+            keys += [f"{self.name}@{pointer}" for pointer in pointers]
+        values = [
+            v for v in self.distinct_values(control) if self._is_allowed(v, search.entries[0])
+        ]
+        return dict.fromkeys(keys, tuple(values))
+
+    def _is_allowed(self, value: Value, entry: Function) -> bool:
+        oldest = dict(zip(self.values, self.oldest_targets, strict=False)).get(value, 0)
+        return capability(entry.module.target) >= oldest
+
+
+class PrefetchHint(CacheHint, frozen=True, tag="prefetch-hint"):
+    """A size to prefetch. It changes no policy, so it can stand beside any."""
+
+    def can_join(self, own: set[str], value: Value) -> bool:
+        return own.isdisjoint(PREFETCH_SIZES)
+
+    def obstacle(self, given: PtxasInput, entries: Sequence[Function]) -> str | None:
+        return None

@@ -1,0 +1,51 @@
+"""Options on a compiler's command line. A flag reaches every kernel of its file."""
+
+import re
+from collections import Counter
+
+from catalog.code.ptx import Function
+from catalog.controls.context import SearchContext
+from catalog.controls.definition import Definition
+from catalog.schema.space import Control, Value
+
+_FEWEST_CASES = 4  # of a switch that could become a jump table
+_COMPARISON_WITH_CONSTANT = re.compile(r"setp\.(?:eq|ne)\.\w+\s+[^,]+,\s*([%\w]+),\s*-?\d")
+
+
+class Flag(Definition, frozen=True, tag="flag"):
+    """An option that needs no special care."""
+
+    def reason_to_skip(self, search: SearchContext) -> str | None:
+        if self.stages == ("frontend",) and not search.has_frontend:
+            return "there is no front end to give it to"
+        return super().reason_to_skip(search)
+
+    def choices(self, control: Control, search: SearchContext) -> dict[str, tuple[Value, ...]]:
+        values = self.distinct_values(control)
+        own_flags = search.baseline.input.arguments
+        # The compiler's default is worth trying only where the user's flags may have left it.
+        if control.stage == "ptxas" and any(
+            self.name in f or f.startswith("-O") for f in own_flags
+        ):
+            defaults = [each.value for each in control.evidence if each.outcome == "default"]
+            values += tuple(value for value in defaults[-1:] if value in control.values)
+        return {self.name: values}
+
+
+class JumpTableFlag(Flag, frozen=True, tag="jump-table-flag"):
+    """An option that matters only to a kernel with a `switch`."""
+
+    def reason_to_skip(self, search: SearchContext) -> str | None:
+        reason = super().reason_to_skip(search)
+        if not reason and not any(map(_has_switch, search.entries)):
+            return "the kernel has no switch"
+        return reason
+
+
+def _has_switch(entry: Function) -> bool:
+    """Whether it has a jump table, or compares one register with several constants."""
+    for function in (entry, *entry.callees):
+        comparisons = Counter(_COMPARISON_WITH_CONSTANT.findall(function.code))
+        if max(comparisons.values(), default=0) >= _FEWEST_CASES:
+            return True
+    return "brx.idx" in entry.code

@@ -1,0 +1,129 @@
+"""Controls that set a kernel's register budget, outright or through the blocks that must fit.
+
+A search tries only the budgets at which occupancy steps for the real block size.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import ClassVar
+
+from catalog.code import occupancy
+from catalog.code.editing import KernelEditor
+from catalog.code.ptx import Function
+from catalog.controls.context import SearchContext
+from catalog.controls.definition import Controls, Definition
+from catalog.schema.space import Control, Value
+
+_OVERRIDE = "override-directive-values"
+_WGMMA_SPARE_REGISTERS = 26  # what ptxas asks for beyond the accumulators
+
+
+class _RegisterBudget(Definition, frozen=True):
+    caps_registers: ClassVar[bool] = True
+    counts_blocks: ClassVar[bool] = False  # whether its value is resident blocks, or registers
+
+    def reason_to_skip(self, search: SearchContext) -> str | None:
+        if reason := super().reason_to_skip(search):
+            return reason
+        if any("setmaxnreg" in entry.code for entry in search.entries):
+            return "the kernel manages its own registers"
+        if not self.edits_ptx and search.can_edit_ptx:
+            return "a PTX control does the same for this kernel alone"
+        return None
+
+    def choices(self, control: Control, search: SearchContext) -> dict[str, tuple[Value, ...]]:
+        bounds = [entry.block_bound or 0 for entry in search.entries]
+        blocks = search.blocks or ([max(bounds)] if all(bounds) else [])
+        if blocks:
+            values = [value for block in blocks for value in self._steps(block, search)]
+        else:  # any block that the baseline allows may be the real one
+            largest = search.baseline.max_block
+            values = [int(v) for v in control.values if _is_usable(int(v), largest, search)]
+        return {self.name: tuple(dict.fromkeys(values))}
+
+    def suits(self, value: Value, block: int, search: SearchContext) -> bool:
+        return value in self._steps(block, search)
+
+    def distinct_values(self, control: Control) -> tuple[Value, ...]:
+        return control.values  # which budgets give the same code depends on the kernel alone
+
+    def _steps(self, block: int, search: SearchContext) -> list[int]:
+        """Nearest to the baseline's registers first. If that spills, the larger ones come first."""
+        registers, spills = search.baseline.figures["registers"], search.baseline.figures["spills"]
+        steps = occupancy.register_steps(block, search.baseline.input.architecture)
+        budgets = [budget for budget in steps if _is_usable(budget, block, search)]
+        budgets.sort(
+            key=lambda budget: (spills > 0 and budget <= registers, abs(budget - registers))
+        )
+        return [steps[budget] for budget in budgets] if self.counts_blocks else budgets
+
+
+class RegisterCap(_RegisterBudget, frozen=True, tag="register-cap"):
+    """The `.maxnreg` directive."""
+
+    def write(self, kernel: KernelEditor, value: Value, pointer: int | None) -> None:
+        kernel.limit_registers("maxnreg", max(int(value), _fewest_registers(kernel.entry)))
+
+
+class ResidentBlocks(_RegisterBudget, frozen=True, tag="resident-blocks"):
+    """The `.minnctapersm` directive, which means nothing without a bound on the block."""
+
+    counts_blocks: ClassVar[bool] = True
+    declares_block: ClassVar[bool] = True
+
+    def write(self, kernel: KernelEditor, value: Value, pointer: int | None) -> None:
+        block, registers = kernel.declare_block(), _fewest_registers(kernel.entry)
+        # ptxas ignores, with a warning, a number of blocks that cannot fit.
+        most = occupancy.resident_blocks(kernel.architecture, block, registers)
+        kernel.limit_registers("minnctapersm", max(1, min(int(value), most)))
+
+
+class RegisterCapFlag(_RegisterBudget, frozen=True, tag="register-cap-flag"):
+    """A budget for a whole file, which ptxas silently ignores where a kernel has directives."""
+
+    def companions(self, entries: Sequence[Function] | None) -> Controls:
+        has_directives = entries is None or any(entry.directives for entry in entries)
+        return {_OVERRIDE: True} if has_directives else {}
+
+
+class ResidentBlocksFlag(RegisterCapFlag, frozen=True, tag="resident-blocks-flag"):
+    """Resident blocks for a whole file. Which values fit depends on each kernel's bounds."""
+
+    counts_blocks: ClassVar[bool] = True
+    is_sampled: ClassVar[bool] = False
+
+    def reason_to_skip(self, search: SearchContext) -> str | None:
+        reason = super().reason_to_skip(search)
+        if not reason and not all(entry.block_bound for entry in search.entries):
+            return "it needs launch bounds on every kernel"
+        return reason
+
+
+class OverrideFlag(Definition, frozen=True, tag="override-flag"):
+    """The companion of the two flags above. It does nothing alone."""
+
+    is_sampled: ClassVar[bool] = False
+
+    def reason_to_skip(self, search: SearchContext) -> str | None:
+        return "added wherever a register flag needs it"
+
+
+def _is_usable(budget: int, block: int, search: SearchContext) -> bool:
+    """Whether a budget is enough to compile the kernel, and keeps every launch that must stay."""
+    if budget < max(map(_fewest_registers, search.entries)):
+        return False
+    if occupancy.largest_block(budget) < max(block, search.promised_block or 0):
+        return False
+    if search.synchronises_its_grid:
+        fitting = partial(occupancy.resident_blocks, search.baseline.input.architecture, block)
+        return fitting(budget) >= fitting(int(search.baseline.figures["registers"]))
+    return True
+
+
+@lru_cache(maxsize=1024)
+def _fewest_registers(entry: Function) -> int:
+    """The least that a kernel can be compiled with: a wgmma needs all its accumulators at once."""
+    accumulators = re.findall(r"wgmma\.mma_async\S*\s*\{([^}]*)\}", entry.code)
+    counts = [len(text.split(",")) for text in accumulators]
+    return max(counts) + _WGMMA_SPARE_REGISTERS if counts else 0

@@ -1,0 +1,108 @@
+"""controls.toml, read once. A control that it does not describe is never rendered."""
+
+import importlib
+import pkgutil
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from catalog.base.errors import InputError, warn
+from catalog.base.keywords import suggestion
+from catalog.controls import kinds
+from catalog.controls.definition import Definition
+from catalog.schema import documents
+from catalog.schema.space import StoredSpace
+
+_FILE = Path(__file__).with_name("controls.toml")
+_Space = TypeVar("_Space", bound=StoredSpace)
+
+
+class _Exclusion(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    reason: str
+    options: str
+
+
+class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    control: list[dict[str, Any]]
+    excluded: list[_Exclusion]
+
+
+@cache
+def definitions() -> dict[str, Definition]:
+    """Every control that this package describes, by name, in the order that searches try them."""
+    classes, found = _kinds(), {}
+    for entry in _table().control:
+        where = f"The control {entry.get('name')!r} in {_FILE}"
+        kind = str(entry.get("kind", "flag"))
+        if kind not in classes:
+            raise InputError(f"{where} has the unknown kind {kind!r}. {suggestion(kind, classes)}")
+        definition = documents.convert(entry, classes[kind], where)
+        found[definition.name] = definition
+    return found
+
+
+@cache
+def exclusion_reasons() -> dict[str, str]:
+    """Why each option that is no control is left out."""
+    return {name: group.reason for group in _table().excluded for name in group.options.split()}
+
+
+def split_key(key: str) -> tuple[str, int | None]:
+    """A key's control and pointer: `ptx.load-cache@2` is for the pointer in parameter 2 alone."""
+    match = re.fullmatch(r"(.+)@([0-9]{1,4})", key)
+    return (match[1], int(match[2])) if match else (key, None)
+
+
+def describe(key: str, value: object) -> Definition:
+    """The definition of a chosen control, once its value is known to fit.
+
+    All that reaches a command line or PTX passes through here.
+    """
+    name, pointer = split_key(key)
+    definition = definitions().get(name)
+    if definition is None or (pointer is not None and not definition.per_pointer):
+        raise InputError(
+            f"{key!r} is not a control that this ciq-catalog describes. Upgrade it, or tune again."
+        )
+    if not definition.fits(value):
+        raise InputError(f"{value!r} is not a value of the control {name}. Tune again.")
+    return definition
+
+
+def trusted(space: _Space) -> _Space:
+    """The part of a search space that we describe, with our own word on what is safe."""
+    controls, lost = [], {}
+    for control in space.controls:
+        known = definitions().get(control.name)
+        values = tuple(filter(known.fits, control.values)) if known else ()
+        if known and values and control.safety != "unreviewed":
+            if len(values) < len(control.values):
+                warn(f"Ignoring values of {control.name} that this ciq-catalog does not describe.")
+            control = msgspec.structs.replace(
+                control, values=values, safety=known.safety, moves_fusion=known.moves_fusion
+            )
+        else:
+            lost[control.name] = "Not described by the installed ciq-catalog."
+        controls.append(control)
+    if lost:
+        warn(f"Ignoring controls that this ciq-catalog does not describe: {', '.join(lost)}.")
+    return msgspec.structs.replace(space, controls=tuple(controls)).without(lost)
+
+
+@cache
+def _table() -> _Table:
+    return documents.parse_toml(_FILE.read_text(encoding="utf-8"), _Table, _FILE)
+
+
+def _kinds() -> dict[str, type[Definition]]:
+    """The classes in `kinds/`, by the tag that controls.toml calls each."""
+    found = {}
+    for module in pkgutil.iter_modules(kinds.__path__, f"{kinds.__name__}."):
+        for name, member in vars(importlib.import_module(module.name)).items():
+            is_subclass = isinstance(member, type) and issubclass(member, Definition)
+            if is_subclass and member is not Definition and not name.startswith("_"):
+                found[member.__struct_config__.tag] = member
+    return found

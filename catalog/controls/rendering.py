@@ -1,0 +1,150 @@
+"""Turn chosen controls into flags and PTX edits, and those into machine code."""
+
+import re
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+
+from catalog.base import limits
+from catalog.base.errors import InputError
+from catalog.code.editing import KernelEditor, edited_text
+from catalog.code.ptx import Function
+from catalog.compilers import ptxas
+from catalog.compilers.compiler import Compiler
+from catalog.compilers.machine_code import MachineCode
+from catalog.compilers.output import Output
+from catalog.compilers.program import Lowered
+from catalog.compilers.ptxas import PtxasInput
+from catalog.controls.definition import Controls
+from catalog.controls.registry import describe, split_key
+from catalog.schema.recipe import Scalar
+from catalog.schema.space import Stage, Value
+
+Values = Mapping[str, Scalar]  # one value for each application parameter
+Assembler = Callable[[Compiler, str, str, Sequence[str], bytes | None, float], Output]
+
+
+def stage_flags(controls: Controls, stage: Stage) -> list[str]:
+    """The flags for one stage, when we run that stage ourselves."""
+    flags = []
+    for key, value in sorted(controls.items()):
+        definition = describe(key, value)
+        if stage in definition.stages:
+            flags.append(definition.flag(value))
+    return flags
+
+
+def frontend_flags(controls: Controls, parameters: Values) -> list[str]:
+    return stage_flags(controls, "frontend") + macro_flags(parameters)
+
+
+def command_flags(controls: Controls, compiler: str) -> list[str]:
+    """The flags for a plain command line of one compiler, less what no flag of its can express."""
+    if compiler in ("ptxas", "tileiras"):
+        return stage_flags(controls, "ptxas" if compiler == "ptxas" else "tileiras")
+    own = stage_flags(controls, "frontend")
+    # One option for each argument: NVRTC does not split them, and CMake drops repeated words.
+    return own + [f"-Xptxas={flag}" for flag in stage_flags(controls, "ptxas") if flag not in own]
+
+
+def macro_flags(parameters: Values) -> list[str]:
+    flags = []
+    for name, value in sorted(parameters.items()):
+        flag = f"-D{name}={int(value) if isinstance(value, bool) else value}"
+        if not re.fullmatch(r"-D[A-Za-z_]\w*=[\w.+-]+", flag, re.ASCII):
+            raise InputError(
+                f"The parameter {name}={value!r} cannot be a macro. Use a C name, and a value of "
+                "letters, digits and _.+-"
+            )
+        flags.append(flag)
+    return flags
+
+
+def ptx_controls(controls: Controls) -> dict[str, Value]:
+    """Those of the controls that are written into PTX."""
+    return {key: value for key, value in controls.items() if describe(key, value).edits_ptx}
+
+
+def with_companions(
+    controls: Controls, offered: Collection[str], entries: Sequence[Function] | None = None
+) -> dict[str, Value]:
+    """The controls, and any of those `offered` without which one of them would do nothing."""
+    completed = dict(controls)
+    for key, value in controls.items():
+        for name, needed in describe(key, value).companions(entries).items():
+            if name in offered:
+                completed.setdefault(name, needed)
+    return completed
+
+
+def without_obstacles(
+    controls: Controls, given: PtxasInput, entries: Sequence[Function]
+) -> Controls:
+    """The controls that can be applied to these kernels."""
+    return {k: v for k, v in controls.items() if not describe(k, v).obstacle(given, entries)}
+
+
+def edit_kernels(
+    controls: Controls, entries: Iterable[Function], architecture: str, block: int | None
+) -> list[KernelEditor]:
+    """An editor for each kernel, holding the changes that the controls ask for."""
+    editors = [KernelEditor(entry, architecture, block) for entry in entries]
+    # Sorted, so that a hint for one pointer comes after the same hint for all, and overrides it.
+    for key, value in sorted(controls.items()):
+        definition, (_, pointer) = describe(key, value), split_key(key)
+        for editor in editors:
+            definition.write(editor, value, pointer)
+    return editors
+
+
+def assemble(
+    assembler: Compiler,
+    given: PtxasInput,
+    editors: Sequence[KernelEditor] = (),
+    flags: Sequence[str] = (),
+    *,
+    entry: Function | None = None,
+    acf: bytes | None = None,
+    timeout: float = limits.COMPILE_SECONDS,
+    run: Assembler = ptxas.assemble,
+) -> MachineCode:
+    """Make the edits and run ptxas. Searching and applying both end here, so their code agrees."""
+    started = time.perf_counter()
+    text = edited_text(given.module, editors, ptxas.ptx_version(assembler))
+    output = run(assembler, text, given.architecture, [*given.arguments, *flags], acf, timeout)
+    return MachineCode(
+        input=given,
+        entry=entry,
+        cubin=output.checked(),
+        log=output.log,
+        seconds=time.perf_counter() - started,
+        assembler=assembler,
+        edited_ptx=text,
+        flags=tuple(flags),
+        acf=acf,
+        edited_bounds={editor.entry.name: editor.block_bound for editor in editors},
+    )
+
+
+def build(
+    assembler: Compiler,
+    lowered: Lowered,
+    controls: Controls,
+    block: int | None = None,
+    *,
+    acf: bytes | None = None,
+    timeout: float = limits.COMPILE_SECONDS,
+    run: Assembler = ptxas.assemble,
+) -> MachineCode:
+    """The machine code of one choice of controls, for the chosen kernel or for all."""
+    editors = edit_kernels(controls, lowered.entries, lowered.input.architecture, block)
+    flags = stage_flags(controls, "ptxas")
+    return assemble(
+        assembler,
+        lowered.input,
+        editors,
+        flags,
+        entry=lowered.entry,
+        acf=acf,
+        timeout=timeout,
+        run=run,
+    )

@@ -1,0 +1,151 @@
+"""The work behind `Candidate.edit` and `Candidate.compile`, for tuners other than our own."""
+
+import math
+import operator
+import os
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from catalog.base import files, limits
+from catalog.base.errors import InputError
+from catalog.base.gpu import gpu_architecture
+from catalog.code import occupancy, ptx
+from catalog.code.editing import KernelEditor, edited_text
+from catalog.code.ptx import Function
+from catalog.compilers import discovery, tileiras
+from catalog.compilers.includes import Includes
+from catalog.compilers.machine_code import MachineCode
+from catalog.compilers.nvcc_command import NvccCommand
+from catalog.compilers.program import Program, is_source_text, source_file
+from catalog.compilers.ptxas import PtxasInput
+from catalog.compilers.request import ProgramRequest
+from catalog.controls import rendering
+from catalog.controls.definition import Controls
+from catalog.controls.rendering import Values
+
+Block = int | Sequence[int] | None
+
+_KEPT_PROGRAMS = 16
+_programs: dict[object, Program] = {}  # so that a front end runs once for each setting
+
+
+class SpaceCompiler(NamedTuple):
+    """The compiler that a search space is for."""
+
+    name: str
+    version: str
+    ptx_version: str | None = None  # the newest that it reads
+
+
+class CompileRequest(NamedTuple):
+    """The arguments of `Candidate.compile`."""
+
+    source: str | os.PathLike[str]
+    architecture: str | None
+    kernel: str | None
+    block: Block
+    arguments: Sequence[str]
+
+
+class Compiled(NamedTuple):
+    cubin: bytes
+    code: MachineCode | None  # None for tileiras, whose input is no PTX
+
+
+def edit(
+    controls: Controls, compiler: SpaceCompiler, text: str, kernel: str | None, block: Block
+) -> str:
+    module = ptx.parse(text)
+    entries = [module.entry(kernel)] if kernel else list(module.entries.values())
+    editors = _editors(controls, PtxasInput(text, module.target), entries, block)
+    return edited_text(module, editors, compiler.ptx_version or module.version[1])
+
+
+def compile_source(
+    controls: Controls, parameters: Values, compiler: SpaceCompiler, request: CompileRequest
+) -> Compiled:
+    if compiler.name == "tileiras":
+        return Compiled(_compile_bytecode(controls, compiler, request), None)
+    with source_file(request.source) as path:
+        program = _program(compiler, path, request)
+        lowered = program.lower(rendering.frontend_flags(controls, parameters))
+    editors = _editors(controls, lowered.input, lowered.entries, request.block)
+    usable = rendering.without_obstacles(controls, lowered.input, lowered.entries)
+    flags = rendering.stage_flags(usable, "ptxas")
+    code = rendering.assemble(program.ptxas, lowered.input, editors, flags, entry=lowered.entry)
+    return Compiled(code.cubin, code)
+
+
+def threads_in(block: Block) -> int | None:
+    """The size of a block that is given as a number or as a shape."""
+    if block is None:
+        return None
+    sizes = block if isinstance(block, Sequence) else [block]
+    with suppress(TypeError):
+        threads = math.prod(map(operator.index, sizes))
+        if 1 <= threads <= occupancy.MAX_BLOCK:
+            return threads
+    raise InputError(f"block is {block!r}. Give 1 to 1024 threads, as 256 or (16, 16).")
+
+
+def _editors(
+    controls: Controls, given: PtxasInput, entries: list[Function], block: Block
+) -> list[KernelEditor]:
+    editors = []
+    for entry in entries:
+        usable = rendering.without_obstacles(controls, given, [entry])
+        editors += rendering.edit_kernels(usable, [entry], given.architecture, threads_in(block))
+    return editors
+
+
+def _compile_bytecode(
+    controls: Controls, compiler: SpaceCompiler, request: CompileRequest
+) -> bytes:
+    assembler = discovery.find("tileiras", compiler.version)
+    bytecode = files.read_bytes(files.expand_user(request.source), limits.SOURCE_BYTES)
+    architecture = request.architecture or gpu_architecture() or ""
+    flags = rendering.stage_flags(controls, "tileiras")
+    return tileiras.assemble(assembler, bytecode, architecture, flags).checked()
+
+
+def _program(compiler: SpaceCompiler, path: Path, request: CompileRequest) -> Program:
+    """The program for a request: a kept one, if neither the source nor a header has changed."""
+    arguments = (
+        shlex.split(request.arguments) if isinstance(request.arguments, str) else request.arguments
+    )
+    command = NvccCommand.from_arguments(arguments, Path.cwd())
+    place = None if is_source_text(request.source) else path.resolve()
+    content = Includes(path, command).digest()
+    key = (
+        compiler,
+        place,
+        command.cwd,
+        content,
+        request.architecture,
+        request.kernel,
+        tuple(arguments),
+    )
+    program = _programs.get(key) or _open(
+        compiler, ProgramRequest(path, request.architecture, request.kernel, arguments)
+    )
+    program.path = path.absolute()  # source text gets a new temporary file each time
+    if len(_programs) >= _KEPT_PROGRAMS and key not in _programs:
+        _programs.clear()
+    _programs[key] = program
+    return program
+
+
+def _open(compiler: SpaceCompiler, request: ProgramRequest) -> Program:
+    """Open a source with the compilers that a search space is for."""
+    if request.source.suffix.lower() == ".ptx":
+        return replace(request, compiler=discovery.find("ptxas", compiler.version).path).open()
+    if compiler.name == "ptxas" and not any(discovery.installed("nvcc", compiler.version)):
+        # The wheels of ptxas 12 come without a front end, and any other's PTX will do.
+        return replace(request.open(), ptxas=discovery.find("ptxas", compiler.version))
+    frontend = "nvrtc" if compiler.name == "nvrtc" else "nvcc"
+    found = discovery.find(frontend, compiler.version)
+    return replace(request, compiler=found.path, frontend=frontend).open()

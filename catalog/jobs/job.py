@@ -1,0 +1,210 @@
+"""A job: something to tune, a meter and objectives. It can be searched, outlined or checked."""
+
+import math
+import platform
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Generic
+
+import msgspec
+
+from catalog.base import files, processes, progress
+from catalog.base.errors import InputError, TuningError
+from catalog.base.version import VERSION
+from catalog.controls.candidate import ACF, PTXAS, Candidate, Setting, settings_of
+from catalog.jobs.options import SearchOptions
+from catalog.recipes.toolchain import uses_other_ptxas
+from catalog.schema.recipe import Recipe, Scalar
+from catalog.schema.run import Header, Result
+from catalog.tuner.failures import CandidateError
+from catalog.tuner.meters.meter import Meter
+from catalog.tuner.search import confirmation
+from catalog.tuner.search.climbing import climb
+from catalog.tuner.search.conclusion import conclude, require_current, write_result
+from catalog.tuner.search.confirmation import Estimate
+from catalog.tuner.search.journal import open_journal
+from catalog.tuner.search.loop import BudgetSpent, Search
+from catalog.tuner.search.optuna_strategy import optuna_search
+from catalog.tuner.tunables.tunable import Runnable, Tunable
+
+STRATEGIES: dict[str, Callable[[Search[Any], int], None]] = {
+    "climb": climb,
+    "optuna": optuna_search,
+}
+DEFAULT_BUDGET = 200  # candidates, where each costs a run of something of the user's
+DEFAULT_KERNEL_BUDGET = 1000
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What `--plan-only` prints: what is searched, what is not and why, and the first commands."""
+
+    dimensions: dict[str, tuple[Scalar, ...]]
+    pruned: dict[str, str]
+    commands: dict[str, list[str]]
+
+
+@dataclass
+class Job(Generic[Runnable]):
+    """One search. `identity` and the baseline's recipe must stay the same for it to be resumed."""
+
+    tunable: Tunable[Runnable]
+    meter: Meter[Runnable]
+    objectives: tuple[str, ...]
+    maximize: bool = False
+    identity: dict[str, str] = field(default_factory=dict)
+    jobs: int = field(default_factory=processes.cores)
+
+    def search(self, options: SearchOptions) -> Result:
+        """Run the job as a user's options say, with the usual budget if they set no limit."""
+        budget = options.budget
+        if budget is None and not options.seconds:
+            is_quick = self.meter.objectives in ((), ("time",))
+            budget = DEFAULT_KERNEL_BUDGET if is_quick else DEFAULT_BUDGET
+        output = files.expand_user(options.output) if options.output else None
+        self.identity["parameter values"] = repr(options.parameters)
+        return self.run(budget, options.seconds, options.seed, options.strategy, output)
+
+    def run(
+        self,
+        budget: int | None = None,
+        seconds: float | None = None,
+        seed: int = 0,
+        strategy: str = "climb",
+        output: Path | None = None,
+    ) -> Result:
+        """Search, confirm the winner, and write the run folder `output` if there is one."""
+        if strategy not in STRATEGIES:
+            raise InputError(f"{strategy!r} is not a strategy. Choose {' or '.join(STRATEGIES)}.")
+        began = time.monotonic()
+        with self._started(output) as search:
+            search.budget, search.seconds = budget or math.inf, seconds or math.inf
+            with progress.bar("Searching", budget) as advance, suppress(BudgetSpent):
+                search.on_trial = lambda _: advance(1)
+                STRATEGIES[strategy](search, seed)
+            with progress.bar("Confirming", None):
+                result = conclude(search, output)
+        result = msgspec.structs.replace(result, seconds=time.monotonic() - began)
+        if output:
+            write_result(output, result, self.tunable.acfs)
+        return msgspec.structs.replace(result, trials=search.trials)
+
+    def check(self, recipe: Recipe) -> Estimate:
+        """Measure a recipe against the baseline again. Raises unless it is right, and pays."""
+        with self._started(None) as search:
+            (trial,) = search.examine([self._candidate_of(recipe)])
+            if trial.status != "ok":
+                raise TuningError(
+                    f"The recipe has stopped being right ({trial.status}): "
+                    f"{trial.detail}\nTune again."
+                )
+            estimate = confirmation.confirm(search, trial)
+            if estimate.failed:
+                raise TuningError(
+                    "The recipe has stopped being right: it passed once, then failed. Tune again."
+                )
+            is_baseline = trial.fingerprint == search.baseline.fingerprint
+            if is_baseline or not confirmation.is_gain(search, estimate):
+                raise TuningError(
+                    f"The recipe has stopped paying. {estimate.describe(self.objectives[0])} "
+                    "Tune again, or drop it."
+                )
+        return estimate
+
+    def outline(self) -> Outline:
+        """The space, and the commands for each setting alone. Nothing is measured."""
+        with requiring_the_baseline():
+            self.tunable.prepare(Candidate())
+        domain = self.tunable.domain()
+        singles = [Candidate(), *(Candidate([setting]) for setting in domain.settings())]
+        return Outline(
+            dimensions={dimension.axis.key: dimension.values for dimension in domain.dimensions},
+            pruned=domain.pruned,
+            commands={
+                each.label: self.tunable.commands(each) for each in filter(domain.can_work, singles)
+            },
+        )
+
+    @cached_property
+    def baseline_recipe(self) -> Recipe:
+        return self.tunable.recipe(Candidate())
+
+    def _candidate_of(self, recipe: Recipe) -> Candidate:
+        usual = self.baseline_recipe
+        changed = {
+            name: value
+            for name, value in recipe.parameters.items()
+            if usual.parameters.get(name) != value
+        }
+        settings = settings_of(recipe.controls, changed)
+        # A recipe that used its front end's own ptxas is checked with today's front end's.
+        if recipe.backend and recipe.backend != usual.backend and uses_other_ptxas(recipe):
+            settings.append(Setting(PTXAS, recipe.backend.version))
+        if recipe.acf_sha256:
+            settings.append(Setting(ACF, recipe.acf_sha256))
+        return Candidate(settings)
+
+    @contextmanager
+    def _started(self, output: Path | None) -> Iterator[Search[Runnable]]:
+        """A search whose baseline has been built, checked and measured."""
+        with closing(self.meter), requiring_the_baseline():
+            baseline = self.tunable.prepare(Candidate())
+            with (
+                open_journal(output, self._header(), self.tunable.former_spellings()) as journal,
+                processes.thread_pool(self.jobs) as builds,
+                processes.thread_pool(self.meter.slots) as measurements,
+            ):
+                if journal.trials:
+                    require_current(self.tunable, journal.lasting_trials, output)
+                search = Search(self.tunable, self.meter, journal, builds, measurements, self.jobs)
+                search.start(baseline)
+                yield search
+
+    def _header(self) -> Header:
+        recipe, origin = self.baseline_recipe, self.baseline_recipe.search_space
+        common: dict[str, object] = {
+            "kernel": recipe.kernel,
+            "source": recipe.source and recipe.source.name,
+            "architecture": recipe.architecture,
+            "front end": recipe.frontend,
+            "compiler": recipe.backend,
+            "compiler arguments": " ".join(recipe.arguments),
+            "GPU": self.meter.gpu,
+            "check": self.meter.check,
+        }
+        identity = common | {
+            "source": recipe.source and recipe.source.sha256,
+            "baseline's code": recipe.fingerprint,
+            "search space": origin and origin.sha256,
+            "parameters": recipe.parameters,
+            "block": recipe.block,
+        }
+        environment = common | {
+            "search space": origin and (origin.tag or "probed or local"),
+            "machine": f"{platform.platform()}, {processes.cores()} cores",
+            "ciq-catalog": VERSION,
+        }
+        return Header(
+            objectives=self.objectives,
+            maximize=self.maximize,
+            identity=_as_texts(identity)
+            | {name: files.storable(text) for name, text in self.identity.items()},
+            environment=_as_texts(environment),
+        )
+
+
+@contextmanager
+def requiring_the_baseline() -> Iterator[None]:
+    """A failure of the baseline is no trial: it ends the job."""
+    try:
+        yield
+    except CandidateError as error:
+        raise TuningError(f"The baseline failed, so nothing was searched. {error}") from None
+
+
+def _as_texts(facts: dict[str, object]) -> dict[str, str]:
+    return {name: files.storable(str(value)) for name, value in facts.items() if value}

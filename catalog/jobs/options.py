@@ -1,0 +1,133 @@
+"""The options of a search, checked once for the commands, the functions and the adapters.
+
+docs/tuning.md explains each.
+"""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Real
+from typing import Any, Self, TypedDict
+
+from catalog.base.errors import InputError
+from catalog.base.keywords import check_keywords, suggestion
+from catalog.client.providers import Provider, check_variant_and_tag
+from catalog.controls.space import SearchSpace
+from catalog.schema.recipe import Scalar
+from catalog.tuner.objectives import STATIC_OBJECTIVES
+from catalog.tuner.parameters import Parameters, checked_parameters
+from catalog.tuner.tunables.harm import ALLOWANCES
+
+PathLike = str | os.PathLike[str]
+
+
+class SearchKeywords(TypedDict, total=False):
+    """The keywords of `SearchOptions`, as an adapter's signature shows them."""
+
+    parameters: Mapping[str, Iterable[Scalar]] | None
+    budget: int | None
+    seconds: float | None
+    seed: int
+    strategy: str
+    timeout: float | None
+    flags_only: bool
+    output: PathLike | None
+
+
+class KernelKeywords(SearchKeywords, total=False):
+    """The keywords of `KernelOptions`, as an adapter's signature shows them."""
+
+    objectives: str | Sequence[str]
+    space: Provider | SearchSpace | None
+    variant: str
+    tag: str
+    ptxas_versions: str | Sequence[str]
+    acf: PathLike | Sequence[PathLike]
+    allow: str | Sequence[str]
+    l2: str
+    jobs: int | None
+    ray: str | None
+
+
+@dataclass(kw_only=True)
+class SearchOptions:
+    """The options that every kind of search takes."""
+
+    parameters: Parameters = field(default_factory=dict)
+    budget: int | None = None
+    seconds: float | None = None
+    seed: int = 0
+    strategy: str = "climb"
+    timeout: float | None = None
+    flags_only: bool = False
+    output: PathLike | None = None
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any], function: str = "tune") -> Self:
+        check_keywords(function, keywords, [each.name for each in fields(cls)])
+        return cls(**keywords)
+
+    def __post_init__(self) -> None:
+        self.parameters = checked_parameters(self.parameters)
+        for name in ("budget", "seconds", "timeout"):
+            _require_positive(name, getattr(self, name))
+
+
+@dataclass(kw_only=True)
+class KernelOptions(SearchOptions):
+    """The further options of a search in which the tuner runs the compiler itself."""
+
+    objectives: Sequence[str] = ()
+    space: Provider | SearchSpace | None = None
+    variant: str = "default"
+    tag: str = "latest"
+    ptxas_versions: Sequence[str] = ()
+    acf: Sequence[PathLike] = ()
+    allow: Sequence[str] = ()
+    l2: str = "warm"
+    jobs: int | None = None
+    ray: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.objectives = _one_or_several(self.objectives)
+        self.ptxas_versions = _one_or_several(self.ptxas_versions)
+        self.acf = _one_or_several(self.acf)
+        self.allow = sorted(comma_separated(_one_or_several(self.allow)))
+        _require_positive("jobs", self.jobs or None)
+        check_variant_and_tag(self.variant, self.tag)
+        if self.l2 not in ("warm", "cold"):
+            raise InputError(f"l2 is {self.l2!r}. Choose warm or cold.")
+        for allowance in self.allow:
+            if allowance not in ALLOWANCES:
+                raise InputError(
+                    f"{allowance!r} is nothing to allow. {suggestion(allowance, ALLOWANCES)}"
+                )
+
+    def goals(self, measured: Sequence[str]) -> tuple[str, ...]:
+        """The objectives, checked against the static ones and those that a meter gives."""
+        known, goals = [*measured, *STATIC_OBJECTIVES], comma_separated(self.objectives)
+        if unknown := [goal for goal in goals if goal not in known]:
+            raise InputError(
+                f"{unknown[0]!r} is not an objective here. Choose from {', '.join(known)}. Time "
+                "and energy need a launch (--launch), and metric a command (--run)."
+            )
+        return tuple(goals or known[:1])
+
+
+def comma_separated(texts: Iterable[object]) -> list[str]:
+    """The distinct words in texts such as `time,energy`, in lower case."""
+    words = [word.strip().lower() for text in texts for word in str(text).split(",")]
+    return list(dict.fromkeys(words))
+
+
+def _require_positive(name: str, value: object) -> None:
+    if value is not None and not (isinstance(value, Real) and not value <= 0 and value == value):
+        raise InputError(f"{name} is {value!r}. Give a number above zero.")
+    if isinstance(value, int) and value > sys.maxsize:
+        raise InputError(f"{name} is too large. Leave it out to have no limit.")
+
+
+def _one_or_several(value: Any) -> Any:
+    return [value] if isinstance(value, str | float | os.PathLike) else value or ()

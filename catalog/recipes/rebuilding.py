@@ -1,0 +1,118 @@
+"""`apply`: rebuild from one source the code that a recipe was measured with, or give its flags."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from catalog.base.errors import InputError, RecipeError, warn
+from catalog.compilers.machine_code import MachineCode
+from catalog.compilers.program import Program
+from catalog.compilers.request import ProgramRequest
+from catalog.controls import rendering
+from catalog.recipes.applying import apply_recipes
+from catalog.recipes.reading import read_recipe
+from catalog.recipes.toolchain import (
+    as_tuned,
+    mismatches,
+    ptxas_of,
+    uses_other_ptxas,
+    warn_of_other_arguments,
+)
+from catalog.schema.recipe import Recipe, SourceFile
+from catalog.schema.versions import FRONTENDS
+
+
+@dataclass(frozen=True)
+class Rebuilt:
+    """A source compiled with a recipe."""
+
+    code: MachineCode
+    matches: bool  # whether it is the very code that was measured
+    others_changed: list[str]
+
+
+def rebuild(recipe_path: Path, request: ProgramRequest, force: bool = False) -> Rebuilt:
+    """Compile a source with a recipe. `force` accepts another compiler, architecture or code."""
+    recipe = read_recipe(recipe_path)
+    program = as_tuned(request, recipe).open()
+    frontend_flags = rendering.frontend_flags(recipe.controls, recipe.parameters)
+    warn_of_other_arguments(recipe, program.arguments)
+    fitted = _fitted_to(program, recipe, request, force)
+    is_edited = recipe.source and recipe.source.sha256 not in SourceFile.hashes(program.content)
+    if is_edited:
+        warn(f"{request.source} has changed since it was tuned.")
+
+    given, entry = program.lower(frontend_flags)
+    kernel = entry.signature if entry else None
+    fitted = msgspec.structs.replace(fitted, kernel=kernel, relocatable=given.relocatable)
+    applied = apply_recipes({recipe_path: fitted}, given, None, program.ptxas)
+    if applied.whole is None:
+        raise RecipeError(f"{recipe_path} cannot be applied. {applied.misses[recipe_path]}")
+
+    code, others_changed = applied.whole, applied.others_changed
+    matches = recipe.fingerprint == code.fingerprint
+    if recipe.fingerprint and not matches:
+        if not (is_edited or force):
+            raise RecipeError(
+                "This build does not have the recipe's fingerprint, although the source is the "
+                "same: a header or a compiler argument differs. "
+                "Restore it, tune again, or give --force."
+            )
+        warn("The code is not what was measured. Check it with `ciq-catalog check`, or tune again.")
+    if rendering.stage_flags(recipe.controls, "frontend"):  # they changed the PTX of every kernel
+        lowered = program.lower(rendering.macro_flags(recipe.parameters))
+        others_changed = code.changed_since(
+            rendering.build(program.ptxas, lowered, {}), code.entries
+        )
+    return Rebuilt(code, matches, others_changed)
+
+
+def recipe_flags(recipe: Recipe, compiler: str | None) -> list[str]:
+    """A flags-only recipe, for a plain command line. `compiler` defaults to the tuned one."""
+    compiler = compiler or _tuned_compiler(recipe)
+    if recipe.acf_sha256:
+        raise InputError(
+            "Flags cannot carry this recipe's controls file. Use `ciq-catalog exec` or `apply -o`."
+        )
+    if uses_other_ptxas(recipe) and compiler != "ptxas":
+        raise InputError(
+            f"No flag makes {recipe.frontend} use {recipe.backend}. Use `ciq-catalog exec`."
+        )
+    macros = rendering.macro_flags(recipe.parameters)
+    if macros and recipe.frontend and compiler not in FRONTENDS:
+        raise InputError(
+            f"{compiler} takes no macros, and this recipe sets some. Ask for nvcc's flags."
+        )
+    controls = recipe.controls
+    lost = [key for key in controls if not rendering.command_flags({key: controls[key]}, compiler)]
+    if lost:
+        raise InputError(
+            f"No {compiler} flag can express {', '.join(lost)}. Use `ciq-catalog exec` or "
+            "`apply -o`, or tune again with --flags-only."
+        )
+    return rendering.command_flags(controls, compiler) + (macros if compiler in FRONTENDS else [])
+
+
+def _tuned_compiler(recipe: Recipe) -> str:
+    for tool in (recipe.frontend, recipe.backend):
+        if tool and tool.name in (*FRONTENDS, "tileiras"):
+            return tool.name
+    return "ptxas"
+
+
+def _fitted_to(program: Program, recipe: Recipe, request: ProgramRequest, force: bool) -> Recipe:
+    """The recipe, bent to this program's compilers and architecture if `force` allows it."""
+    frontend = program.frontend.tool if program.frontend else None
+    problems, backend = mismatches(recipe, frontend, program.architecture), program.ptxas.tool
+    if request.compiler and not frontend:  # the user chose this very ptxas
+        if recipe.backend not in (None, backend):
+            problems.append(f"The recipe is for {recipe.backend}, and this is {backend}.")
+    else:
+        try:
+            backend = ptxas_of(recipe, program.ptxas).tool
+        except RecipeError as error:
+            problems.append(str(error))
+    if problems and not force:
+        raise RecipeError(f"{' '.join(problems)} Tune again, or give --force.")
+    return msgspec.structs.replace(recipe, backend=backend, architecture=program.architecture)

@@ -1,0 +1,176 @@
+"""The recipes of one source while nvcc compiles it: which fit, and what to do at each ptxas call.
+
+All that can be known before the compile is settled then, so a stale recipe costs nothing.
+"""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from catalog.base.errors import CatalogError, RecipeError
+from catalog.code import occupancy
+from catalog.compilers.machine_code import MachineCode
+from catalog.compilers.ptxas import PtxasCall, PtxasInput
+from catalog.compilers.toolkit import Toolkit
+from catalog.controls import rendering
+from catalog.recipes import acf
+from catalog.recipes.applying import Applied, apply_recipes, entry_for
+from catalog.recipes.matching import Kinship, Match, Matcher
+from catalog.recipes.notices import Problem, miss
+from catalog.recipes.toolchain import mismatches, ptxas_of
+
+
+class Assembled(NamedTuple):
+    """Our part in one ptxas call. Without a cubin, the real ptxas is to do its usual work."""
+
+    cubin: bytes | None
+    log: str  # what ptxas itself had to say
+    problems: list[Problem]
+    remarks: list[str]
+
+
+class SourceBuild:
+    """Call `screen` once before nvcc runs, and then `assemble` for each architecture."""
+
+    def __init__(self, matcher: Matcher, matches: list[Match]) -> None:
+        self.source, self.matches = matcher.source, matches
+        self.frontend_flags: list[str] = []  # the macros and flags that this source is to get
+        self.was_assembled = False
+        self.applied: list[Path] = []
+        self._matcher = matcher
+        self._stale: dict[Path, str] = {}  # why a recipe will miss, should its kernel turn up
+
+    def screen(self, toolkit: Toolkit) -> list[Problem]:
+        """Drop the recipes that cannot fit this command, and return those that are misses."""
+        self._nvcc, self._ptxas = toolkit.nvcc, toolkit.ptxas
+        targets = {call.architecture: call for call in toolkit.steps.ptxas_calls}
+        served = {
+            m.recipe.kernel for m in self.matches if m.recipe.architecture in (None, *targets)
+        }
+        kept, problems = [], []
+        for match in self.matches:
+            if match.recipe.architecture not in (None, *targets) and match.recipe.kernel in served:
+                continue  # the kernel has another recipe for this build
+            reason = self._reason_against(match, targets)
+            if reason is None:
+                kept.append(match)
+            elif match.is_meant and self._matcher.is_real(match):
+                problems.append(miss(match.path, reason))
+            elif match.kinship is Kinship.UNKNOWN:
+                kept.append(match)
+                self._stale[match.path] = reason
+        self.matches = kept
+        return problems
+
+    def assemble(self, given: PtxasInput) -> Assembled:
+        """Apply the recipes whose kernels are in this PTX."""
+        self.was_assembled = True
+        present, problems = self._present(given)
+        remarks: list[str] = []
+        while True:
+            recipes = {match.path: match.recipe for match in present}
+            applied = apply_recipes(recipes, given, self._nvcc.tool, self._ptxas)
+            unproven = [match for match in present if _is_unproven(match, applied)]
+            if not unproven:
+                break
+            for match in unproven:
+                present.remove(match)
+                reason = (
+                    f"It was tuned in another file than {self.source}, or another version of it, "
+                    f"and {match.recipe.kernel or 'the code'} is not the same here."
+                )
+                if match.expects_kernel:
+                    problems.append(miss(match.path, reason))
+                else:
+                    remarks.append(miss(match.path, reason).cause)
+        problems += applied.problems(recipes)
+        if applied.whole is None:
+            return Assembled(None, "", problems, remarks)
+        self.applied += applied.code
+        remarks += self._describe(applied, given)
+        return Assembled(applied.whole.cubin, applied.whole.log, problems, remarks)
+
+    def _reason_against(self, match: Match, targets: Mapping[str, PtxasCall]) -> str | None:
+        recipe = match.recipe
+        if not targets:
+            return "This command runs no ptxas, as with -dlto or a PTX-only target."
+        if recipe.architecture not in (None, *targets):
+            return f"It is for {recipe.architecture}, and this builds {', '.join(targets)}."
+        call = targets[recipe.architecture or next(iter(targets))]
+        relocatable = PtxasInput("", call.architecture, call.arguments).relocatable
+        if problems := mismatches(recipe, self._nvcc.tool, relocatable=relocatable):
+            return " ".join(problems)
+        try:
+            ptxas_of(recipe, self._ptxas)
+            acf.beside(match.path, recipe.acf_sha256)
+            self._take_frontend_flags(match)
+        except CatalogError as error:
+            return str(error)
+        return None
+
+    def _take_frontend_flags(self, match: Match) -> None:
+        """Give the source a recipe's macros, if the recipe is its own and no other's came first."""
+        wanted = rendering.frontend_flags(match.recipe.controls, match.recipe.parameters)
+        if not wanted or match.kinship is Kinship.STRANGER:
+            return
+        if not match.is_meant or not self._matcher.is_real(match):
+            raise RecipeError(f"It needs macros or front-end flags, and is not for {self.source}.")
+        if self.frontend_flags not in ([], wanted):
+            raise RecipeError("It needs other macros or front-end flags than this file gets.")
+        self.frontend_flags = wanted
+
+    def _present(self, given: PtxasInput) -> tuple[list[Match], list[Problem]]:
+        """The recipes whose kernels are in this PTX, and the misses among the others."""
+        present, problems = [], []
+        for match in self.matches:
+            recipe, entry = match.recipe, entry_for(match.recipe, given.module)
+            has_kernel = bool(entry if recipe.kernel else given.module.entries)
+            if match.path in self._stale:
+                problems += [miss(match.path, self._stale[match.path])] if has_kernel else []
+            elif recipe.architecture not in (None, given.architecture):
+                continue
+            elif not has_kernel:
+                if match.expects_kernel and self._matcher.is_real(match):
+                    problems.append(self._kernel_is_gone(match))
+            elif entry and entry.is_private and match.kinship is Kinship.STRANGER:
+                continue  # only the name is the same
+            elif (entry and not entry.is_private) or self._matcher.is_real(match):
+                present.append(match)
+        return present, problems
+
+    def _kernel_is_gone(self, match: Match) -> Problem:
+        kernel = match.recipe.kernel or "at all"
+        problem = miss(match.path, f"{Path(self.source).name} has no kernel {kernel} any more.")
+        if self.frontend_flags:
+            return Problem(problem.cause, f"The file still got {shlex.join(self.frontend_flags)}")
+        return problem
+
+    def _describe(self, applied: Applied, given: PtxasInput) -> Iterator[str]:
+        tuned = set()
+        for path, code in applied.code.items():
+            tuned.update(code.entries)
+            kernel = code.entry.signature if code.entry else "every kernel"
+            limit = _block_limit(code)
+            limitation = f"; its blocks may have at most {limit} threads" if limit else ""
+            yield f"applied {path} to {kernel} ({given.architecture}){limitation}"
+        if applied.others_changed:
+            yield f"that also changed {'; '.join(applied.others_changed)}"
+        others = [entry.signature for entry in given.module.entries.values() if entry not in tuned]
+        if self.frontend_flags and others:
+            yield f"{shlex.join(self.frontend_flags)} also reached {'; '.join(others)}"
+
+
+def _is_unproven(match: Match, applied: Applied) -> bool:
+    """Whether a recipe from what may be another file failed to give the code that was measured."""
+    if not match.needs_same_code:
+        return False
+    if match.path not in applied.code:
+        return not match.expects_kernel
+    return match.recipe.fingerprint not in (None, applied.code[match.path].fingerprint)
+
+
+def _block_limit(code: MachineCode) -> int | None:
+    """The largest block that tuned code allows, if that is less than its source declares."""
+    declared = min(entry.block_bound or occupancy.MAX_BLOCK for entry in code.entries)
+    return code.max_block if code.max_block < declared else None

@@ -1,0 +1,141 @@
+"""Run an nvcc command that some recipe concerns, and see that no recipe misses in silence."""
+
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from catalog.base import files
+from catalog.base.version import VERSION
+from catalog.compilers.nvcc import DryRun
+from catalog.compilers.nvcc_command import NvccCommand
+from catalog.compilers.toolkit import Toolkit, steps_of
+from catalog.recipes import handover, transparent, wrappers
+from catalog.recipes.dependency_files import add_dependencies
+from catalog.recipes.interception import Interception
+from catalog.recipes.matching import Kinship, Match, Matcher
+from catalog.recipes.notices import miss, report
+from catalog.recipes.reading import check_controls, read_recipe
+from catalog.recipes.source_build import SourceBuild
+from catalog.schema import documents
+
+
+@dataclass
+class Supervision:
+    """One command, with the recipes for each of its sources that has any."""
+
+    command: NvccCommand
+    builds: list[SourceBuild]
+    recipes_path: Path
+    strict: bool
+
+    @classmethod
+    def prepare(
+        cls, command: NvccCommand, matchers: list[Matcher], recipes_path: Path, strict: bool
+    ) -> Self:
+        for matcher in matchers:
+            for match in matcher.matches:
+                check_controls(match.recipe, match.path)
+        return cls(
+            command, [SourceBuild(each, each.matches) for each in matchers], recipes_path, strict
+        )
+
+    def serve_tuner(self, request: handover.Request, toolkit: Toolkit | None) -> int:
+        """Compile the source that `tune --build` is tuning, with its candidate for a recipe."""
+        if request.is_final:
+            return self.run(toolkit, always_watch=True)  # its recipe is about to be added
+        builds = [build for build in self.builds if build.source != request.source]
+        if request.candidate.exists():
+            match = Match(
+                request.candidate, read_recipe(request.candidate), Kinship.TUNED, is_mentioned=True
+            )
+            builds.append(SourceBuild(Matcher(self.command, request.source, {}), [match]))
+        command = wrappers.without_caches(self.command)
+        try:
+            status = replace(self, command=command, builds=builds, strict=True).run(toolkit)
+        finally:
+            handover.mark_as_stale(command.cwd / request.source, command.outputs())
+        handover.send_receipt(request.folder, self.command)
+        return status
+
+    def run(self, toolkit: Toolkit | None, always_watch: bool = False) -> int:
+        """Run the command, and return its status. There is no toolkit if its dry run failed."""
+        if toolkit is None:
+            status = transparent.run(self.command.words, self.command.environment)
+            if status == 0:
+                self._report_kept_out(self.command, self.builds, "nvcc did not list its steps")
+            return status
+        steps = toolkit.steps
+        meant = [match.path for build in self.builds for match in build.matches if match.is_meant]
+        for build in self.builds:
+            for problem in build.screen(toolkit):
+                report(problem, self.strict)
+
+        if len(self.command.sources) > 1 and any(build.frontend_flags for build in self.builds):
+            status = self._run_source_by_source()
+        else:
+            status = self._run_part(self.command, self.builds, steps)
+
+        meant += [path for build in self.builds for path in build.applied]
+        if status == 0 and (meant or always_watch):
+            for name in steps.dependency_files:
+                add_dependencies(self.command.cwd / name, [self.recipes_path, *meant])
+        return status
+
+    def _run_source_by_source(self) -> int:
+        """Compile each source by a command of its own, since nvcc gives macros to them all."""
+        with files.scratch_folder() as folder:
+            objects = {}
+            for number, source in enumerate(self.command.sources):
+                part = self.command.for_source(source)
+                if self.command.links:
+                    objects[source] = folder / f"{number}.o"
+                    part = self.command.compiling_object(source, objects[source])
+                builds = [build for build in self.builds if build.source == source]
+                if status := self._run_part(part, builds, steps_of(part)):
+                    return status
+            if not objects:
+                return 0
+            return transparent.run(
+                self.command.linking_objects(objects).words, self.command.environment
+            )
+
+    def _run_part(self, plain: NvccCommand, builds: list[SourceBuild], steps: DryRun) -> int:
+        builds = [build for build in builds if build.matches]
+        if not builds:
+            return transparent.run(plain.words, plain.environment)
+        command = plain.adding(*builds[0].frontend_flags)
+        kept_out = f"{(*command.wrappers, command.nvcc)[0]} kept nvcc from calling our ptxas"
+        with Interception(command, steps, builds, self.strict) as interception:
+            if not wrappers.lets_us_through(command, interception):
+                self._report_kept_out(None, builds, kept_out)
+                return transparent.run(plain.words, plain.environment)
+            if command.has("verbose"):  # as nvcc would have listed its profile
+                sys.stderr.writelines(f"#$ {name}={value}\n" for name, value in steps.profile)
+                sys.stderr.flush()
+            variables = wrappers.cache_variables(
+                command, self._identity(builds), interception.folder
+            )
+            status = transparent.run(command.words, interception.environment | variables)
+        # A hit in ccache runs no ptxas, and what it holds was made with these very recipes.
+        if status == 0 and not wrappers.uses(command, "ccache"):
+            self._report_kept_out(
+                command, [each for each in builds if not each.was_assembled], kept_out
+            )
+        return status
+
+    def _identity(self, builds: list[SourceBuild]) -> bytes:
+        """All on our side that decides a compile's output and messages."""
+        matches = [(m.path, m.recipe, m.kinship.name) for build in builds for m in build.matches]
+        return documents.to_json([VERSION, self.strict, matches])
+
+    def _report_kept_out(
+        self, finished: NvccCommand | None, builds: list[SourceBuild], cause: str
+    ) -> None:
+        missed = [match.path for build in builds for match in build.matches if match.is_meant]
+        if missed and self.strict and finished:
+            for output in finished.outputs():  # or a failed build would look done
+                if output.is_file() and not output.is_symlink():
+                    files.remove(output)
+        for path in missed:
+            report(miss(path, f"{cause}.", remedy="Build without that wrapper"), self.strict)

@@ -1,0 +1,126 @@
+"""The compilers and arguments that a recipe was tuned with, against those of a build."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from catalog.base.errors import NotFoundError, RecipeError, warn
+from catalog.compilers import discovery
+from catalog.compilers.compiler import Compiler
+from catalog.compilers.nvcc_arguments import parse_arguments
+from catalog.compilers.request import ProgramRequest
+from catalog.schema.documents import spell
+from catalog.schema.recipe import Recipe, Tool
+from catalog.schema.versions import FRONTENDS
+
+# The user's arguments that a recipe may repeat by itself: none names a file or a program.
+_REPEATABLE = re.compile(
+    r"-[DU][A-Za-z_]\w*(=[\w.+-]*)?|-O[0-3]|--?std=c\+\+\d\d|-m64|-v|-w|-c|-dc|-lineinfo|-G|-g"
+    r"|--?(use_fast_math|restrict|generate-line-info|expt-relaxed-constexpr|(expt-)?extended-lambda)"
+    r"|--?(default-device|forward-unknown-to-host-compiler|extra-device-vectorization)"
+    r"|--?(ftz|fmad|prec-div|prec-sqrt|rdc|relocatable-device-code)=(true|false)"
+    r"|-gencode=arch=compute_\d+[af]?,code=sm_\d+[af]?"
+    r"|(-Xptxas=)?(--?(maxrregcount|register-usage-level|opt-level)=\d{1,3}|-O[0-3]|-v"
+    r"|-d[ls]cm=[a-z]{2})",
+    re.ASCII,
+)
+
+
+def mismatches(
+    recipe: Recipe,
+    frontend: Tool | None,
+    architecture: str | None = None,
+    relocatable: bool | None = None,
+) -> list[str]:
+    """A sentence for each way in which a build is unlike the tuned one. None is not compared."""
+    problems = []
+    if frontend and recipe.frontend and frontend != recipe.frontend:
+        problems.append(f"The recipe is for {recipe.frontend}, and this is {frontend}.")
+    if architecture and recipe.architecture not in (None, architecture):
+        problems.append(f"The recipe is for {recipe.architecture}, and this is {architecture}.")
+    if relocatable not in (None, recipe.relocatable):
+        problems.append(f"It was tuned with -rdc={spell(recipe.relocatable)}, unlike this build.")
+    return problems
+
+
+def ptxas_of(recipe: Recipe, usual: Compiler) -> Compiler:
+    """The ptxas that a recipe names, which may be another installed one than the build's own."""
+    if recipe.backend is None or recipe.backend == usual.tool:
+        return usual
+    problem = f"The recipe is for {recipe.backend}, and this is {usual}."
+    if recipe.backend.name != "ptxas":
+        raise RecipeError(problem)
+    try:
+        return discovery.find("ptxas", recipe.backend.version)
+    except NotFoundError:
+        raise RecipeError(
+            f"{problem} `ciq-catalog toolchain install {recipe.backend}` adds it."
+        ) from None
+
+
+def cuda_frontend(recipe: Recipe) -> Tool | None:
+    """The recipe's front end, if that is nvcc or NVRTC and no framework."""
+    return recipe.frontend if recipe.frontend and recipe.frontend.name in FRONTENDS else None
+
+
+def uses_other_ptxas(recipe: Recipe) -> bool:
+    """Whether the search chose a ptxas of another CUDA version than its front end's."""
+    frontend, backend = cuda_frontend(recipe), recipe.backend
+    if frontend is None or backend is None:
+        return False
+    return frontend.version.split(".")[:2] != backend.version.split(".")[:2]
+
+
+def as_tuned(request: ProgramRequest, recipe: Recipe) -> ProgramRequest:
+    """Fill in from a recipe whatever a request leaves open."""
+    frontend = cuda_frontend(recipe)
+    names_compiler = request.compile_commands or request.build_command or request.pasted_command
+    return replace(
+        request,
+        kernel=request.kernel or recipe.kernel,
+        arguments=request.arguments if request.has_command else _repeatable_arguments(recipe),
+        compiler=request.compiler
+        or (None if names_compiler else _own_compiler(recipe, request.source)),
+        frontend=request.frontend or (frontend.name if frontend else None),
+        preferred_architecture=recipe.architecture or request.preferred_architecture,
+    )
+
+
+def warn_of_other_arguments(recipe: Recipe, arguments: Sequence[str]) -> None:
+    """Say so if a program is compiled with other arguments than a recipe was tuned with."""
+    if recipe.source is None:
+        return  # the search never saw a command line
+    tuned, given = _one_word_each(recipe.arguments), _one_word_each(arguments)
+    added = [word for word in given if word not in tuned]
+    dropped = [word for word in tuned if word not in given]
+    changes = [
+        f"{verb} {shlex.join(words)}"
+        for verb, words in (("add", added), ("lack", dropped))
+        if words
+    ]
+    if changes:
+        warn(f"The compiler arguments differ from the tuned ones: they {' and '.join(changes)}.")
+
+
+def _own_compiler(recipe: Recipe, source: Path) -> Path | None:
+    """The exact build that was tuned, if it is installed."""
+    tool = recipe.backend if source.suffix.lower() == ".ptx" else cuda_frontend(recipe)
+    found = discovery.installed(tool.name, tool.version) if tool else ()
+    return next((compiler.path for _, compiler in found), None)
+
+
+def _repeatable_arguments(recipe: Recipe) -> list[str]:
+    arguments = _one_word_each(recipe.arguments)
+    if not all(map(_REPEATABLE.fullmatch, arguments)):
+        raise RecipeError(
+            f"The recipe was tuned with the compiler arguments {list(recipe.arguments)}. A recipe "
+            "is never trusted with paths or unknown options: check them, and give them after `--` "
+            "or with --compile-commands."
+        )
+    return arguments
+
+
+def _one_word_each(words: Sequence[str]) -> list[str]:
+    return [argument.as_one_word for argument in parse_arguments(words, cwd=None)]

@@ -1,0 +1,45 @@
+"""How one candidate fails, and when that is the machine's fault."""
+
+import math
+from contextlib import suppress
+from typing import Any
+
+from catalog.base import limits
+from catalog.base.errors import CatalogError, CompilerTimeoutError, TuningError
+from catalog.compilers.output import is_breakdown
+from catalog.schema.run import Status
+
+
+class CandidateError(TuningError):
+    """One candidate failed. The search records that and goes on."""
+
+    def __init__(self, status: Status, detail: str) -> None:
+        super().__init__(status, detail)
+        self.status, self.detail = status, detail
+
+    def __str__(self) -> str:
+        return self.detail
+
+    @classmethod
+    def from_compiler(cls, error: CatalogError) -> "CandidateError":
+        timed_out = isinstance(error, CompilerTimeoutError)
+        return cls("timeout" if timed_out else "compile-error", str(error))
+
+
+def is_passing(status: Status, detail: str) -> bool:
+    """Whether a failure came from a full disk or a killed compiler, and may not come again."""
+    return status in ("compile-error", "error") and is_breakdown(detail)
+
+
+def finite(value: Any, origin: str, advice: str) -> float:
+    """A measurement as a number. Anything else fails the candidate."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if math.isfinite(number := float(value)):
+            return number
+    shown = "a huge number" if isinstance(value, int) else repr(value)[:200]
+    raise CandidateError("error", f"{origin} gave {shown}, which is not a finite number. {advice}")
+
+
+def usual_timeout(chosen: float | None, baseline_seconds: float) -> float:
+    """The time limit for a candidate: the user's, or a generous multiple of the baseline's time."""
+    return chosen or max(limits.CANDIDATE_SECONDS, 10 * baseline_seconds)

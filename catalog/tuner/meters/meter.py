@@ -1,0 +1,58 @@
+"""What the search loop needs of the thing that measures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic
+
+from catalog.tuner.tunables.tunable import Prepared, Runnable
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How much measuring follows a search. An interval needs at least 6 rounds."""
+
+    finalists: int = 5
+    selection_rounds: int = 5
+    confirmation_rounds: int = 21
+
+
+class Meter(Generic[Runnable]):
+    """Measures candidates and checks their results. This base class serves static objectives."""
+
+    objectives: tuple[str, ...] = ()
+    check = "static figures: neither speed nor results were checked"
+    compares_output = False
+    runs_outside_code = False  # which may change between runs with no trace in a fingerprint
+    gpu: str | None = None
+    architecture: str | None = None
+    effort = Effort()
+    slots = 1  # measurements that may run at once
+    needs_quiet = False  # whether compiling meanwhile would disturb it
+
+    def start(self, baseline: Prepared[Runnable]) -> dict[str, float]:
+        """Check and measure the baseline."""
+        return self.measure(baseline)
+
+    def measure(self, prepared: Prepared[Runnable]) -> dict[str, float]:
+        """A value for each of `objectives`. Raises `CandidateError` if the candidate is wrong."""
+        return {}
+
+    def compare(
+        self, contenders: Sequence[Prepared[Runnable]], objective: str, rounds: int
+    ) -> list[list[float]]:
+        """A row of samples for each contender, taken in turns."""
+        samples: list[list[float]] = [[] for _ in contenders]
+        for index in turns(len(contenders), rounds):
+            samples[index].append(self.measure(contenders[index])[objective])
+        return samples
+
+    def close(self) -> None:
+        """End every process that the meter started."""
+
+
+def turns(count: int, rounds: int) -> list[int]:
+    """An order of measurement that goes there and back (A B B A), so that drift favours none."""
+    order: list[int] = []
+    for number in range(rounds):
+        order += reversed(range(count)) if number % 2 else range(count)
+    return order

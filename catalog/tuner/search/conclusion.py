@@ -1,0 +1,117 @@
+"""From a finished search to its result, and from a result to the files of a run folder."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from catalog.base import files
+from catalog.controls.candidate import Candidate
+from catalog.controls.registry import definitions
+from catalog.recipes.acf import acf_path
+from catalog.schema import documents
+from catalog.schema.recipe import Measurements, Recipe
+from catalog.schema.run import RECIPE, RESULT, Point, Result, Trial, front_recipe_name
+from catalog.tuner.search import confirmation
+from catalog.tuner.search.confirmation import Estimate
+from catalog.tuner.search.journal import cannot_resume
+from catalog.tuner.search.loop import Search, candidate_of
+from catalog.tuner.tunables.tunable import Tunable
+
+
+def conclude(search: Search[Any], folder: Path | None) -> Result:
+    """Choose, strip and confirm a winner. Without a clear gain, the answer is the baseline."""
+    winner, gains = confirmation.strip(search, confirmation.choose_winner(search))
+    estimate = confirmation.confirm(search, winner) if winner.candidate else None
+    if estimate is None or not confirmation.is_gain(search, estimate):
+        winner, gains, estimate = search.baseline, {}, None
+    front = confirmation.pareto_front(search) if len(search.objectives) > 1 else []
+    for trial in (winner, *front):
+        require_current(search.tunable, [trial], folder)
+    measurements = _measurements(search, winner, estimate)
+    return Result(
+        improved=estimate is not None,
+        speedup=measurements.speedup,
+        interval=measurements.interval,
+        objectives=search.objectives,
+        baseline=measurements.baseline,
+        best=measurements.best,
+        contributions={Candidate([setting]).label: gain for setting, gain in gains.items()},
+        check=search.meter.check,
+        measured=confirmation.is_noisy(search),
+        recipe=_recipe(search, winner, measurements),
+        front=list(filter(None, (_point(search, trial) for trial in front))),
+        costs=search.tunable.costs(candidate_of(winner)),
+        notes=_notes(search, candidate_of(winner)),
+        seconds=0,
+    )
+
+
+def require_current(tunable: Tunable[Any], trials: Sequence[Trial], folder: Path | None) -> None:
+    """Refuse to go on with trials whose code would come out differently now."""
+    if stale := tunable.first_stale(trials):
+        raise cannot_resume(folder, [f"the code for {candidate_of(stale).label}"])
+
+
+def write_result(folder: Path, result: Result, acfs: Mapping[str, bytes]) -> None:
+    for stale in folder.glob("front/recipe-*.json"):
+        files.remove(stale)
+    recipes = {front_recipe_name(index): point.recipe for index, point in enumerate(result.front)}
+    for name, recipe in (recipes | {RECIPE: result.recipe}).items():
+        recipe.save(folder / name)
+        if recipe.acf_sha256:
+            files.write_bytes(
+                acf_path((folder / name).parent, recipe.acf_sha256), acfs[recipe.acf_sha256]
+            )
+    files.write_bytes(folder / RESULT, documents.to_json(result))
+
+
+def _point(search: Search[Any], trial: Trial) -> Point | None:
+    """A point of the Pareto front, unless its candidate fails when it is run again."""
+    estimate = confirmation.confirm(search, trial) if trial.candidate else None
+    if estimate and estimate.failed:
+        return None
+    values = {name: trial.values[name] for name in search.objectives}
+    return Point(values, _recipe(search, trial, _measurements(search, trial, estimate)))
+
+
+def _measurements(search: Search[Any], trial: Trial, estimate: Estimate | None) -> Measurements:
+    goal = search.objectives[0]
+    baseline = {name: search.baseline.values[name] for name in search.objectives}
+    best = {name: trial.values[name] for name in search.objectives}
+    if estimate:
+        baseline[goal], best[goal] = estimate.baseline, estimate.value
+    elif search.meter.runs_outside_code and goal in search.baseline_now:
+        baseline[goal] = best[goal] = search.baseline_now[goal]  # the journal's may be out of date
+    return Measurements(
+        baseline=baseline,
+        best=best,
+        speedup=estimate.speedup if estimate else 1.0,
+        interval=estimate.interval if estimate else (1.0, 1.0),
+        check=search.meter.check,
+        maximize=search.journal.header.maximize,
+        baseline_parameters=search.tunable.recipe(Candidate()).parameters,
+    )
+
+
+def _recipe(search: Search[Any], trial: Trial, measurements: Measurements) -> Recipe:
+    recipe = search.tunable.recipe(candidate_of(trial))
+    return msgspec.structs.replace(recipe, gpu=search.meter.gpu, measurements=measurements)
+
+
+def _notes(search: Search[Any], winner: Candidate) -> list[str]:
+    notes = search.tunable.notes(winner)
+    known = definitions()
+    moving = [name for name in winner.controls if name in known and known[name].moves_fusion]
+    if moving and not search.meter.compares_output:
+        notes.append(
+            f"{' and '.join(moving)} can change which multiplies and adds are fused, and so the "
+            "rounding. Nothing here compared the output: check it yourself."
+        )
+    if search.passing_failures:
+        notes.append(
+            f"{search.passing_failures} of the candidates met a full disk or a killed compiler. "
+            "Run the same command to try them again."
+        )
+    return notes

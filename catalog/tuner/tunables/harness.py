@@ -1,0 +1,35 @@
+"""What stands between a compiled kernel and the meter that runs it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Generic
+
+from catalog.compilers.machine_code import MachineCode
+from catalog.controls.rendering import Values
+from catalog.schema.recipe import Recipe
+from catalog.tuner.tunables.tunable import Runnable
+
+
+class Harness(ABC, Generic[Runnable]):
+    """Knows how a kernel is launched, and wraps its machine code for one kind of meter."""
+
+    @abstractmethod
+    def threads(self, values: Values) -> int | None:
+        """The threads in a block for these values of the parameters, if that is known."""
+
+    @abstractmethod
+    def package(self, code: MachineCode, recipe: Recipe) -> Runnable:
+        """Called from many threads at once."""
+
+
+@dataclass
+class StaticHarness(Harness[None]):
+    """For a search in which nothing is run."""
+
+    block: int | None
+
+    def threads(self, values: Values) -> int | None:
+        return self.block
+
+    def package(self, code: MachineCode, recipe: Recipe) -> None:
+        return None

@@ -1,0 +1,74 @@
+"""What the search loop needs of the thing that it tunes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from catalog.base import files
+from catalog.controls.candidate import Candidate
+from catalog.schema.recipe import Recipe
+from catalog.schema.run import Trial
+from catalog.tuner.domain import Domain
+
+Runnable = TypeVar("Runnable")  # whatever a meter needs to run one candidate
+
+
+@dataclass(frozen=True)
+class Prepared(Generic[Runnable]):
+    """A candidate that is ready to be measured."""
+
+    fingerprint: str  # candidates with the same one are measured once
+    figures: Mapping[str, float]  # what is known without running it
+    runnable: Runnable
+
+
+class Tunable(ABC, Generic[Runnable]):
+    """A kernel, a function's argument, or anything else that has candidates.
+
+    `prepare` is called from many threads at once.
+    """
+
+    acfs: Mapping[str, bytes] = {}  # by hash; one that a recipe names is stored beside it
+
+    @abstractmethod
+    def prepare(self, candidate: Candidate) -> Prepared[Runnable]:
+        """Build a candidate, or raise `CandidateError`."""
+
+    @abstractmethod
+    def domain(self) -> Domain:
+        """What to search."""
+
+    @abstractmethod
+    def recipe(self, candidate: Candidate) -> Recipe:
+        """All that is needed to build a candidate again, without its measurements."""
+
+    def prepare_afresh(self, candidate: Candidate) -> Prepared[Runnable]:
+        """Build a candidate with no cache, for another sample of its compile time."""
+        return self.prepare(candidate)
+
+    def commands(self, candidate: Candidate) -> list[str]:
+        """The commands that would build a candidate, for `--plan-only`."""
+        return []
+
+    def first_stale(self, trials: Sequence[Trial]) -> Trial | None:
+        """One of these earlier trials that would not give the same code now, if there is any."""
+        return None
+
+    def costs(self, candidate: Candidate) -> dict[str, tuple[float, float]]:
+        """Static figures of the baseline and of a candidate, to show what a gain was paid with."""
+        return {}
+
+    def notes(self, candidate: Candidate) -> list[str]:
+        """What a user should know before shipping a candidate."""
+        return []
+
+    def former_spellings(self) -> dict[str, str]:
+        """Today's spelling of each fact that an older journal may identify this search by."""
+        return {}
+
+
+def trial_fingerprint(recipe: Recipe) -> str:
+    """A hash of a recipe's code and parameters. One can change the launch and not the code."""
+    code, parameters = str(recipe.fingerprint), sorted(recipe.parameters.items())
+    return files.sha256(f"{code}{parameters}".encode()) if parameters else code
