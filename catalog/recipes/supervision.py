@@ -104,7 +104,7 @@ class Supervision:
         builds = [build for build in builds if build.matches]
         if not builds:
             return transparent.run(plain.words, plain.environment)
-        command = plain.adding(*builds[0].frontend_flags)
+        command = wrappers.without_sccache(plain).adding(*builds[0].frontend_flags)
         kept_out = f"{(*command.wrappers, command.nvcc)[0]} kept nvcc from calling our ptxas"
         with Interception(command, steps, builds, self.strict) as interception:
             if not wrappers.lets_us_through(command, interception):
@@ -113,7 +113,7 @@ class Supervision:
             if command.has("verbose"):  # as nvcc would have listed its profile
                 sys.stderr.writelines(f"#$ {name}={value}\n" for name, value in steps.profile)
                 sys.stderr.flush()
-            variables = wrappers.cache_variables(
+            variables = wrappers.ccache_variables(
                 command, self._identity(builds), interception.folder
             )
             status = transparent.run(command.words, interception.environment | variables)

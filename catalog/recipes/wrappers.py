@@ -8,8 +8,6 @@ from catalog.base import files, limits, processes
 from catalog.compilers.nvcc_command import NvccCommand
 from catalog.recipes.interception import Interception
 
-_CACHES = {"ccache", "sccache"}
-
 
 def uses(command: NvccCommand, program: str) -> bool:
     """Whether a program is among a command's wrappers, or is what its nvcc is a link to."""
@@ -17,30 +15,31 @@ def uses(command: NvccCommand, program: str) -> bool:
     return is_named or Path(command.nvcc).resolve().name == program
 
 
+def without_sccache(command: NvccCommand) -> NvccCommand:
+    """sccache has a server run nvcc's steps one by one, and crashes if nvcc has no profile."""
+    kept = tuple(word for word in command.wrappers if Path(word).name != "sccache")
+    return replace(command, wrappers=kept)
+
+
 def without_caches(command: NvccCommand) -> NvccCommand:
     """The command for a build that must really be compiled."""
-    wrappers = tuple(word for word in command.wrappers if Path(word).name not in _CACHES)
-    return replace(
-        command, wrappers=wrappers, environment={**command.environment, "CCACHE_DISABLE": "1"}
-    )
+    environment = {**command.environment, "CCACHE_DISABLE": "1"}
+    return replace(without_sccache(command), environment=environment)
 
 
-def cache_variables(command: NvccCommand, identity: bytes, folder: Path) -> dict[str, str]:
-    """Variables that make `identity` part of a compiler cache's key, through a file in `folder`."""
+def ccache_variables(command: NvccCommand, identity: bytes, folder: Path) -> dict[str, str]:
+    """Variables that make `identity` part of ccache's key, through a file in `folder`."""
     file = folder / "recipes.identity"
     files.write_bytes(file, identity)
-    own = {
-        name: command.environment.get(name, "")
-        for name in ("CCACHE_EXTRAFILES", "SCCACHE_EXTRAFILES")
-    }
-    if uses(command, "ccache") and not own["CCACHE_EXTRAFILES"]:
-        own["CCACHE_EXTRAFILES"] = _configured_extra_files(command)  # the variable would hide them
-    return {name: os.pathsep.join(filter(None, [value, str(file)])) for name, value in own.items()}
+    own = command.environment.get("CCACHE_EXTRAFILES", "")
+    if uses(command, "ccache") and not own:
+        own = _configured_extra_files(command)  # the variable would hide them
+    return {"CCACHE_EXTRAFILES": os.pathsep.join(filter(None, [own, str(file)]))}
 
 
 def lets_us_through(command: NvccCommand, interception: Interception) -> bool:
     """Try whether nvcc still finds our ptxas behind wrappers that we do not know."""
-    if all(Path(word).name in _CACHES for word in command.wrappers):
+    if all(Path(word).name == "ccache" for word in command.wrappers):
         return True
     source = interception.folder / "empty.ptx"
     files.write_bytes(source, f"// {interception.folder}\n".encode(errors="replace"))

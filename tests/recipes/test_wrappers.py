@@ -54,3 +54,11 @@ def test_an_nvcc_inside_a_shell_command_is_a_reported_miss(launch, nvcc):
     write_recipe()
     done = cli("exec", "--strict", "recipes", "--", "sh", "-c", f"{nvcc} -cubin k.cu", status=1)
     assert "none of its words is nvcc" in done.stderr
+
+
+@pytest.mark.skipif(not shutil.which("sccache"), reason="needs sccache")
+def test_a_tuned_source_goes_around_sccache(launch, plain, monkeypatch):
+    monkeypatch.setenv("SCCACHE_DIR", str(Path("sccache").absolute()))
+    write_recipe()
+    assert "applied recipes/r.json" in launch("-cubin", "k.cu", before=["sccache"], strict=True)
+    assert code_of("k.cubin") != plain() and not Path("sccache").exists()
