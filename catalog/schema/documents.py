@@ -61,12 +61,12 @@ def parse_toml(text: str, kind: type[T], name: object) -> T:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     # tomllib needs memory in the square of a dotted key's length.
     if re.search(_LONG_DOTTED_KEY, text):
-        raise InputError(
-            f"{name} nests keys past the limit of {limits.NESTING} levels. Correct it."
-        )
+        raise _too_deep(name)
     try:
         raw = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise _too_deep(name) from None
+    except ValueError as error:
         advice = "Write Windows paths in 'single quotes'." if "\\" in text else "Correct it."
         cause = str(error).partition("; use sys.")[0]
         raise InputError(f"{name} is not valid TOML: {cause}. {advice}") from None
@@ -74,11 +74,13 @@ def parse_toml(text: str, kind: type[T], name: object) -> T:
     return convert(raw, kind, name)
 
 
+def _too_deep(name: object) -> InputError:
+    return InputError(f"{name} nests past the limit of {limits.NESTING} levels. Correct it.")
+
+
 def _check_limits(value: object, name: object, depth: int = 0) -> None:
     if depth > limits.NESTING:
-        raise InputError(
-            f"{name} nests values past the limit of {limits.NESTING} levels. Correct it."
-        )
+        raise _too_deep(name)
     if isinstance(value, int) and value.bit_length() > 128:
         raise InputError(f"{name} holds a number of more than 128 bits. Correct it.")
     if isinstance(value, dict | list):

@@ -9,11 +9,13 @@ import pytest
 from catalog import CatalogError, PtxasSearchSpace, TileirasSearchSpace
 from catalog.builders import plan as plans
 from catalog.builders.building import build_release
+from catalog.builders.plan import add_build, read_plan
 from catalog.client.local_sources import bundle
 from catalog.client.resolution import resolve
 from catalog.schema.space import encode_space, payload
 from catalog.schema.versions import minor_version
 from tests.support import ROOT, TAG, cli, contents, script
+from tests.support.builds import write
 from tooling import propose_release
 
 PLAN = '[[compiler]]\nname = "tileiras"  # a remark\nbuilds = ["13.3.36"]\n'
@@ -154,3 +156,10 @@ def test_a_new_version_on_the_index_becomes_a_pull_request(tmp_path, monkeypatch
     propose_release.open_pull_request(branch, tag, notes)
     assert propose_release.is_proposed(branch)
     assert "tileiras 13.3 default" in (tmp_path / "body").read_text()
+
+
+def test_a_build_is_added_to_the_list_and_not_to_a_comment():
+    text = '[[compiler]]\nname = "ptxas"\n# builds = ["12.9.86"]\nbuilds = ["12.9.86"]  # ours\n'
+    path = write("catalog.toml", text)
+    add_build(path, read_plan(path).compiler[0], "13.0.88")
+    assert path.read_text() == text.replace('"]  # ours', '", "13.0.88"]  # ours')

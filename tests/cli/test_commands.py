@@ -1,4 +1,5 @@
 import os
+import re
 import shlex
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 from catalog.cli.commands import main
 from catalog.recipes.reading import read_recipe
 from tests.support import RIDGE, ROOT, cli, cli_json
+from tests.support.builds import write
 
 
 def every_command(group=main, path=()):
@@ -84,3 +86,17 @@ def test_a_pasted_compile_line_means_its_options():
     cli("tune", RIDGE, "--budget", 2, "--timeout", "inf", "-o", "run", "--", *line)
     recipe = read_recipe(Path("run/recipe.json"))
     assert (recipe.architecture, recipe.arguments) == ("sm_80", ("-O3",))
+
+
+def test_help_and_the_client_need_no_fcntl(tmp_path, monkeypatch):
+    write("windows/sitecustomize.py", "import sys; sys.modules['fcntl'] = None")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "windows"), prepend=os.pathsep)
+    assert "tune" in cli("--help").stdout
+    cli("mirror", "copy")
+
+
+@pytest.mark.parametrize("password", ["hunter2", "hun@ter/2#hunter", "hunter?hunter"])
+@pytest.mark.parametrize("command", [["verify"], ["mirror", "copy", "--from"], ["show"]])
+def test_no_part_of_a_password_is_printed(server, password, command):
+    done = cli(*command, server.url.replace("//", f"//me:{password}@"), status=1)
+    assert not re.search("hun|ter/?2", done.stdout + done.stderr)

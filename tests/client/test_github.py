@@ -130,3 +130,35 @@ def test_two_repositories_with_the_same_tag_stay_apart(github, tmp_path, monkeyp
     for name in ("spaces", "staging") * 2:
         monkeypatch.setenv("CIQ_SEARCH_SPACES_REPO", f"acme/{name}")
         assert PtxasSearchSpace(tag=TAG).retrieve().read_bytes() == name.encode()
+
+
+def test_a_blocked_redirect_names_the_host_that_it_leads_to(github, tmp_path):
+    github.add(make_release(tmp_path))
+    github.storage.url = "http://localhost:9"
+    with pytest.raises(CatalogError, match=r"connection to localhost:9 \(to which"):
+        PtxasSearchSpace(tag=TAG).retrieve()
+
+
+def test_a_secondary_rate_limit_is_no_missing_repository(github):
+    refusal = Reply.json({"message": "You have exceeded a secondary rate limit."}, 403)
+    github.intercept = lambda *_: refusal
+    with pytest.raises(CatalogError, match="hit a rate limit"):
+        resolved()
+
+
+def test_a_list_that_github_cuts_off_gives_the_pages_that_exist(github, tmp_path):
+    github.page_size = 1
+    for number in range(3):
+        github.add(make_release(tmp_path, f"{TAG}-rev{number}"))
+    cut = Reply.json({"message": "Only the first 1000 results are available."}, 422)
+    github.intercept = lambda request, go: cut if request.query.get("page") == "3" else go()
+    with pytest.warns(CatalogWarning, match="only the first 2"):
+        assert resolved().startswith(TAG)
+
+
+def test_a_stale_netrc_does_not_hide_a_public_repository(github, tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login someone password expired")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    github.add(make_release(tmp_path))
+    with pytest.warns(CatalogWarning, match="refused the login in .netrc"):
+        assert resolved() == TAG

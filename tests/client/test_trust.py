@@ -89,3 +89,14 @@ def test_mirror_and_verify_obey_the_keys_and_keep_the_signature(keys, tmp_path, 
 def test_the_bundle_needs_no_signature(keys, monkeypatch):
     monkeypatch.setenv("CIQ_TRUSTED_KEYS", keys)
     assert PtxasSearchSpace().load().compiler == "ptxas"
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [('namespaces="git"', "only for other namespaces"), ('valid-before="20200101"', "has expired")],
+)
+def test_a_restricted_signer_is_not_called_tampering(tmp_path, keys, monkeypatch, option, message):
+    cli("sign", make_release(tmp_path / "origin"), "--key", "site key")
+    (tmp_path / "signers").write_text(f"site {option} {(tmp_path / 'site key.pub').read_text()}")
+    monkeypatch.setenv("CIQ_TRUSTED_KEYS", keys)
+    assert message in cli("verify", "origin", status=1).stderr

@@ -1,3 +1,4 @@
+import re
 import subprocess
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import pytest
 from catalog import CatalogError, CatalogWarning
 from catalog.code.cubin import Cubin
 from tests.support import apply_recipe, cli, cli_json
+from tests.support.builds import code_of
 
 RECIPE, SOURCE = Path("run/recipe.json"), Path("k.cu")
 
@@ -98,3 +100,13 @@ def test_flags_give_the_same_code_with_nothing_of_ours(recipe, compiler):
         in cli_json("apply", "flags/recipe.json", "--flags", "--for", "ptxas")["flags"]
     )
     assert "can express ptx." in cli("apply", RECIPE, "--flags", status=1).stderr
+
+
+def test_a_ptx_output_is_ptx_and_its_flags_give_the_measured_code(recipe, compiler):
+    recipe(controls={"ptx.maxnreg": 80, "opt-level": 1}, fingerprint=None)
+    cli("apply", RECIPE, SOURCE, "-o", "k.cubin")
+    said = cli("apply", RECIPE, SOURCE, "-o", "k.ptx").stdout
+    assert ".maxnreg 80" in Path("k.ptx").read_text()
+    flags = re.search("these flags: (.*)", said)[1].split()
+    subprocess.run([compiler("ptxas").path, *flags, "k.ptx", "-o", "own.cubin"], check=True)
+    assert code_of("own.cubin") == code_of("k.cubin")

@@ -1,9 +1,13 @@
 import os
+import subprocess
 import sys
+
+import pytest
 
 from catalog import PtxasSearchSpace
 from catalog.compilers import discovery
-from tests.support import ROOT, cli, cli_json, script
+from tests.support import COMMAND, EXAMPLES, RIDGE, ROOT, cli, cli_json, script, wait_until
+from tests.support.builds import write
 
 WHEELS = ROOT / ".tools/wheels"
 
@@ -45,3 +49,42 @@ def test_doctor_gives_each_finding_its_fix(monkeypatch):
     monkeypatch.setenv("CIQ_SEARCH_SPACES_DIR", "nowhere")
     found = cli_json("doctor", status=1)["catalog"]
     assert found["status"] == "failed" and "ciq-catalog mirror" in found["detail"]
+
+
+def test_a_sites_own_prefix_for_pip_does_not_stop_an_install(tmp_path, monkeypatch):
+    monkeypatch.setenv("CIQ_TOOLCHAIN_DIR", str(tmp_path / "tools"))
+    monkeypatch.setenv("PIP_PREFIX", str(tmp_path / "prefix"))
+    installed = cli_json("toolchain", "install", "ptxas", "12.9", "--wheels", WHEELS)
+    assert installed["version"] == "12.9.86" and not (tmp_path / "prefix").exists()
+
+
+def test_an_install_that_is_stopped_leaves_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("CIQ_TOOLCHAIN_DIR", str(tools := tmp_path / "tools"))
+    command = [*COMMAND, "toolchain", "install", "ptxas", "12.9", "--wheels", WHEELS]
+    with subprocess.Popen(command) as process:
+        wait_until(lambda: list(tools.glob("*/pip-*")))
+        process.terminate()
+    assert process.returncode and not list(tools.iterdir())
+
+
+def test_a_full_disk_is_named_as_the_cause(tmp_path, monkeypatch):
+    monkeypatch.setenv("CIQ_TOOLCHAIN_DIR", str(tools := tmp_path / "tools"))
+    write("full/pip/__init__.py", "raise OSError(28, 'No space left on device')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "full"), prepend=os.pathsep)
+    assert "The disk is full" in cli("toolchain", "install", "ptxas", "12.9", status=1).stderr
+    assert not list(tools.iterdir())
+
+
+@pytest.mark.parametrize(("version", "fix"), [(11080, "driver 525"), (12040, "==12.*")])
+def test_doctor_names_a_driver_that_is_too_old(tmp_path, monkeypatch, version, fix):
+    driver = f"""extern "C" {{
+    int cuInit(int) {{ return 0; }}
+    int cuDriverGetVersion(int* version) {{ *version = {version}; return 0; }}
+    int cuDeviceGetAttribute(int* value, int name, int) {{ *value = name == 75 ? 9 : 0; return 0; }}
+    }}"""
+    subprocess.run(["g++", "-shared", write("d.cpp", driver), "-o", "libcuda.so.1"], check=True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    found = cli_json("doctor", status=1)["gpu"]
+    assert found["status"] == "failed" and fix in found["detail"]
+    launch = EXAMPLES / "spilling/launch.toml"
+    assert fix in cli("tune", RIDGE, "--launch", launch, "-o", "run", status=1).stderr

@@ -57,7 +57,7 @@ def test_a_recipe_reaches_the_machine_code_from_tvms_own_defaults(
     tuner, example, monkeypatch, mode
 ):
     monkeypatch.setenv("TVM_CUDA_COMPILE_MODE", mode)
-    build = example("tvm_stencil").code
+    build = example("tvm_stencil").build
     own, result = code(build()), tuner.tune(build, block=256, objectives=["registers"], budget=12)
     assert result.improved and "--register-usage-level=10" in result.recipe.arguments
     with tuner.apply(result.recipe, strict=True):  # strict: the fingerprint must be the recipe's
@@ -68,7 +68,7 @@ def test_a_recipe_reaches_the_machine_code_from_tvms_own_defaults(
 
 
 def test_a_renamed_kernel_never_misses_silently(tuner, example):
-    build = example("tvm_stencil").code
+    build = example("tvm_stencil").build
     recipe = msgspec.structs.replace(tuner.tune(build, budget=1).recipe, kernel="gone")
     with pytest.warns(CatalogWarning, match="no kernel gone"), tuner.apply(recipe):
         build()
@@ -78,7 +78,7 @@ def test_a_renamed_kernel_never_misses_silently(tuner, example):
 
 def test_parameters_are_refused(tuner, example):
     with pytest.raises(CatalogError, match="leave `parameters` out"):
-        tuner.tune(example("tvm_stencil").code, parameters={"taps": [32, 64]})
+        tuner.tune(example("tvm_stencil").build, parameters={"taps": [32, 64]})
 
 
 def test_the_example_runs_as_written(run_example):

@@ -13,9 +13,15 @@ from catalog.recipes.reading import read_recipe
         ('{"recipe_format": "1"}', "Expected `int`, got `str` - at `\\$.recipe_format`"),
         ('{"recipe_format": 2}', "format version 2.*Upgrade"),
         ("", "it is empty"),
+        pytest.param('{"block": %s}' % ("9" * 5000), "recipe.json", id="a huge integer"),
     ],
 )
 def test_a_faulty_document_says_where_and_why(text, message):
     Path("recipe.json").write_bytes(text.encode("utf-16") if text else b"")
     with pytest.raises(CatalogError, match=message):
         read_recipe(Path("recipe.json"))
+
+
+def test_a_format_number_may_have_been_saved_as_a_float():
+    Path("recipe.json").write_text('{"recipe_format": 1.0, "kernel": "k"}')
+    assert read_recipe(Path("recipe.json")).kernel == "k"

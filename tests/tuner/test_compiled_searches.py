@@ -1,6 +1,8 @@
 """The loop with real compilers: static objectives, and commands that play a benchmark."""
 
 import json
+import os
+import shutil
 import signal
 import subprocess
 import zipfile
@@ -295,3 +297,33 @@ exec {compiler("ptxas").path} "$@" """,
     assert (
         "13.3 or later" in cli("tune", *arguments, "--compiler", older, "-o", "x", status=1).stderr
     )
+
+
+def test_the_product_of_the_parameters_is_never_walked():
+    Path("k.cu").write_text("__global__ void k(int* x) { *x = P0 + P29; }")
+    parameters = [word for n in range(30) for word in ("--parameter", f"P{n}=1,2,3,4,5,6,7,8")]
+    cli("tune", "k.cu", *SM_90, *parameters, "--budget", 3, "-o", "run", timeout=300)
+    assert len(trials()) == 3
+
+
+def test_a_benchmark_that_never_stops_printing_is_ended(ridge_ptx):
+    done = cli("tune", ridge_ptx, *SM_90, "--run", "yes {cubin}", *SIZE, "-o", "run", status=1)
+    assert "printed" in done.stderr and len(done.stderr) < 10_000
+
+
+def test_a_benchmark_that_leaves_a_child_behind_has_finished(ridge_ptx):
+    run = "sleep 600 & echo $! > child; echo size $(wc -c < {cubin})"
+    cli("tune", ridge_ptx, *SM_90, "--run", run, *SIZE, "--budget", 2, "-o", "run")
+    assert [trial.status for trial in trials()] == ["ok", "ok"]
+    wait_until(lambda: not is_running(int(Path("child").read_text())))
+
+
+def test_paths_need_not_be_utf_8():
+    folder = Path(os.fsdecode(b"caf\xe9"))
+    folder.mkdir()
+    source, run = shutil.copy(RIDGE, folder / os.fsdecode(b"\xff.cu")), folder / "run"
+    text = {"errors": "replace"}
+    assert cli_json("tune", source, *SM_90, "--budget", 3, "-o", run, **text)["improved"]
+    assert cli_json("apply", run, source, "-o", folder / "k.cubin", **text)
+    cli("report", run, **text)
+    cli("mirror", folder / "catalog", "--json", **text)

@@ -128,3 +128,43 @@ def test_sizes_may_hold_any_white_space_and_bfloat16_is_rounded():
         'arguments = [{ value = 0.1, type = "bfloat16" }]'
     )
     assert launch.grid({}) == [8] and launch.inputs.arguments == [0x3DCD]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("[64, 128]", "[]", "BLOCK"),
+        ('"float", shape = [2, 4]', '"float64", shape = [8_000_000_000]', "memory"),
+        ("value = 7", "value = inf", "does not fit"),
+        ("value = 7", "value = nan", "does not fit"),
+        ("value = 7", "value = " + "9" * 5000, "launch.toml"),
+        ("data\\x.npy", "~nobody-of-this-name/a", "cannot read"),
+        ("[2, 4]", str([1] * 65), "dimensions"),
+        ("grid =", "a" + ".a" * 20_000 + " = 1\ngrid =", "limit"),
+        ("[2, 4]", "[" * 5000 + "]" * 5000, "limit"),
+    ],
+    ids=range(9),
+)
+def test_a_launch_file_past_a_limit_is_refused(old, new, message):
+    with pytest.raises(CatalogError, match=message):
+        from_file(FILE.replace(old, new))
+
+
+def test_a_pointer_to_pointers_is_not_asked_for_as_numbers():
+    Path("k.cu").write_text("__global__ void k(float** rows) { rows[0][0] = 1; }")
+    program = open_program("k.cu", "sm_90", frontend="nvrtc")
+    code = build(program.ptxas, program.lower(), {})
+    with pytest.raises(CatalogError, match=r"a table of addresses.*--run"):
+        Launch(1, 32, 0, to_inputs([np.zeros(4, np.uint64)])).package(code, Recipe())
+
+
+@pytest.mark.parametrize("scale", [2**-12, 1.0, 2**10])
+def test_the_usual_tolerance_scales_with_the_reference(scale):
+    def difference(actual):
+        inputs = to_inputs([np.zeros(64, np.float16)])
+        inputs.expect(0, np.full(64, scale, np.float16))
+        output = np.full(64, actual, np.float16).view(np.uint8)
+        return closeness.difference(inputs, 0, output, output)
+
+    assert difference(scale * 1.001) is None
+    assert difference(0) and difference(scale * 1.02)

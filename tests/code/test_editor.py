@@ -148,3 +148,15 @@ def test_any_edit_assembles_is_idempotent_and_keeps_to_its_kernel(compiler, cont
 def test_what_is_not_whole_ptx_is_refused(cut):
     with pytest.raises(CatalogError, match="PTX"):
         ptx.parse(cut)
+
+
+def test_any_spelling_of_an_integer_or_a_qualifier_is_edited(compiler):
+    text = """.version 8.0\n.target sm_90\n.address_size 64
+    .visible .entry k(.param .u64 p) .maxnreg 0x40 .maxntid 128U, 0b1, 01
+    { .reg .b64 %a; .reg .b32 %v; ld.param.u64 %a, [p];
+      ld.global .cv .u32 %v, [%a]; ld .global .u32 %v, [%a+8]; st.global.u32 [%a+4], %v; }"""
+    assert ptx.parse(text).entry("k").block_bound == 128
+    controls = {"ptx.maxnreg": 32, "ptx.load-cache": "cg"}
+    result = PtxasSearchSpace().load().candidate(controls).edit(text)
+    assert "x40" not in result and result.count(".cg") == 1
+    ptxas.assemble(compiler("ptxas"), result, "sm_90", []).checked()
