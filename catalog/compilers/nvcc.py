@@ -30,6 +30,7 @@ class DryRun:
 
     profile: list[tuple[str, str]]  # the variables that nvcc sets for its steps, in order
     steps: list[str]
+    warnings: list[str]
 
     @property
     def ptxas_calls(self) -> list[PtxasCall]:
@@ -86,14 +87,14 @@ def dry_run(
         environment = {**(variables or {}), "TMPDIR": str(folder), "CCACHE_DISABLE": "1"}
         finished = processes.run([*command, "--dryrun"], cwd=cwd, env=environment)
     require_success("nvcc", finished)
-    profile, steps = [], []
-    for line in re.findall(r"(?m)^#\$ (.*)$", os.fsdecode(finished.raw_stderr)):
+    listing, profile, steps = os.fsdecode(finished.raw_stderr), [], []
+    for line in re.findall(r"(?m)^#\$ (.*)$", listing):
         setting = re.fullmatch(r"(\w+)=(.*)", line)
         if setting is None:
             steps.append(line)
         elif setting[1] not in FLAG_VARIABLES:  # the user's own, which nvcc echoes in quotes
             profile.append((setting[1], setting[2]))
-    return DryRun(profile, steps)
+    return DryRun(profile, steps, re.findall(r"(?m)^nvcc warning.*\n", listing))
 
 
 @cache

@@ -179,6 +179,14 @@ class NvccCommand:
     def adding(self, *words: str) -> "NvccCommand":
         return replace(self, arguments=(*self.arguments, *parse_arguments(words, self.cwd)))
 
+    def lacking(self, option: str) -> "NvccCommand":
+        """The same command without an option, wherever that was given."""
+        environment = dict(self.environment)
+        for name in environment.keys() & FLAG_VARIABLES:
+            environment[name] = " ".join(words_of(without(self._variable(name), {option})))
+        arguments = tuple(without(self.arguments, {option}))
+        return replace(self, arguments=arguments, environment=environment)
+
     def for_source(self, source: str) -> "NvccCommand":
         """The same command for one of its sources alone."""
         return replace(self, arguments=tuple(without(self.arguments, {None}))).adding(source)

@@ -7,6 +7,7 @@ from typing import Self
 
 from catalog.base import files
 from catalog.base.version import VERSION
+from catalog.compilers import nvcc
 from catalog.compilers.nvcc import DryRun
 from catalog.compilers.nvcc_command import NvccCommand
 from catalog.compilers.toolkit import Toolkit, steps_of
@@ -105,6 +106,9 @@ class Supervision:
         if not builds:
             return transparent.run(plain.words, plain.environment)
         command = wrappers.without_sccache(plain).adding(*builds[0].frontend_flags)
+        if "native" in command.values("gpu-architecture") and steps.ptxas_calls:
+            command = _with_architectures_named(command, steps)
+            steps = steps_of(command)
         kept_out = f"{(*command.wrappers, command.nvcc)[0]} kept nvcc from calling our ptxas"
         with Interception(command, steps, builds, self.strict) as interception:
             if not wrappers.lets_us_through(command, interception):
@@ -139,3 +143,14 @@ class Supervision:
                     files.remove(output)
         for path in missed:
             report(miss(path, f"{cause}.", remedy="Build without that wrapper"), self.strict)
+
+
+def _with_architectures_named(command: NvccCommand, steps: DryRun) -> NvccCommand:
+    """Spell out `-arch=native`, for which nvcc puts its own folder in front of ours on PATH."""
+    command = command.lacking("gpu-architecture")
+    if no_gpu := [warning for warning in steps.warnings if "-arch=native" in warning]:
+        sys.stderr.writelines(no_gpu)  # and nvcc goes on with its default
+        sys.stderr.flush()
+        return command
+    found = dict.fromkeys(call.architecture for call in steps.ptxas_calls)
+    return command.adding(*map(nvcc.target, found))

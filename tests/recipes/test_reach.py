@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from catalog import CatalogError, CatalogWarning
+from catalog.base.gpu import gpu_architecture
 from catalog.recipes.reading import read_recipe, read_recipes
-from tests.support import apply_recipe, open_program, script
+from tests.support import apply_recipe, cli, open_program, script
 from tests.support.builds import (
     CAP,
     HEAVY,
@@ -174,3 +175,13 @@ def test_the_builds_own_cache_policy_is_kept(launch, plain):
     write_recipe(controls={"ptx.load-cache": "ca"})
     assert "own -dlcm" in launch("-cubin", "-Xptxas", "-dlcm=cg", "k.cu")
     assert code_of("k.cubin") == plain("k.cu", "-Xptxas", "-dlcm=cg")
+
+
+def test_a_build_for_the_native_architecture_gets_its_recipe(nvcc):
+    write("k.cu", KERNELS)
+    write_recipe(architecture=gpu_architecture() or "sm_75")  # nvcc's default
+    command = [nvcc, "-arch=native", "-cubin", "k.cu", "-o"]
+    own = subprocess.run([*command, "plain.cubin"], capture_output=True, text=True, check=True)
+    said = cli("exec", "--strict", "recipes", "--", *command, "k.cubin").stderr
+    assert said.startswith(f"{own.stderr}ciq-catalog: applied")
+    assert code_of("k.cubin")[HEAVY] != code_of("plain.cubin")[HEAVY]
