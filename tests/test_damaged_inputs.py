@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from catalog import CatalogError, PtxasSearchSpace
 from catalog.cli.commands import main
 from catalog.client.local_sources import ArchiveSource
-from catalog.client.mirror import check_archive
+from catalog.client.verification import check_source
 from catalog.code.cubin import Cubin
 from catalog.schema.launch import read_launch
 from catalog.tuner.meters.gpu.launch_file import to_launch
@@ -110,9 +110,9 @@ def test_cubins(cubin, data):
 def test_archives(data):
     Path("a.zip").write_bytes(data)
     with suppress(CatalogError):
-        (release,) = check_archive(ArchiveSource(Path("a.zip")))
-        stored = STORED / "catalog" / release.manifest.tag / "manifest.json"
-        assert release.manifest_sha256 == sha256(stored.read_bytes())
+        (release,) = check_source(ArchiveSource(Path("a.zip")))
+        stored = STORED / "catalog" / release.tag / "manifest.json"
+        assert release.pin.endswith(sha256(stored.read_bytes()))
 
 
 def test_a_zip_member_with_no_name_is_refused():

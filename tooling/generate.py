@@ -13,7 +13,7 @@ from catalog.controls.registry import definitions
 from catalog.controls.space import SearchSpace
 from catalog.schema import documents
 from catalog.schema.launch import LaunchFile
-from catalog.schema.manifest import Index, Manifest
+from catalog.schema.manifest import OPEN_FORMAT, Index, Manifest
 from catalog.schema.recipe import Recipe
 from catalog.schema.run import Comparison, Header, Result, Trial
 from catalog.schema.versions import COMPILERS
@@ -68,7 +68,10 @@ def controls_page():
     release, lines = resolve("latest", bundle()), []
     for compiler in COMPILERS:
         entries = [
-            e for e in release.manifest.entries if e.compiler == compiler and e.variant == "default"
+            entry
+            for entry in release.manifest.entries
+            if (entry.compiler, entry.variant) == (compiler, "default")
+            and entry.search_space_format == OPEN_FORMAT
         ]
         marks = defaultdict(dict)
         for space in map(release.load, entries):

@@ -17,6 +17,8 @@ from catalog.release.notes import release_notes
 from catalog.schema import tags
 from tooling.generate import controls_page
 
+WITH_TOKEN = ["-c", "credential.helper=!gh auth git-credential"]  # the checkout keeps none
+
 
 def next_open_tag(today, existing):
     tag = f"{DEFAULT_TAG_PREFIX}{today:%Y.%m.%d}-open"
@@ -40,7 +42,9 @@ def branch_for(new):
 
 
 def is_proposed(branch):
-    return bool(subprocess.check_output(["git", "ls-remote", "--heads", "origin", branch]))
+    return bool(
+        subprocess.check_output(["git", *WITH_TOKEN, "ls-remote", "--heads", "origin", branch])
+    )
 
 
 def open_pull_request(branch, tag, notes):
@@ -54,7 +58,7 @@ def open_pull_request(branch, tag, notes):
         ["switch", "--quiet", "--create", branch],
         ["add", "releases", "docs"],
         [*author, "commit", "--quiet", "--message", f"Add the release {tag}"],
-        ["-c", "credential.helper=!gh auth git-credential", "push", "--quiet", "origin", branch],
+        [*WITH_TOKEN, "push", "--quiet", "origin", branch],
     ):
         subprocess.run(["git", *command], check=True)
     request = [

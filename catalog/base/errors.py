@@ -21,6 +21,10 @@ class VerificationError(CatalogError, ValueError):
         return cls(f"{subject} failed verification:{lines}\n{advice}")
 
 
+class UntrustedError(VerificationError):
+    """No trusted key vouches for a release. Nothing shows that it was altered, either."""
+
+
 class NotFoundError(CatalogError, LookupError):
     """No such tag, entry, kernel or compiler."""
 

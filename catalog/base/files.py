@@ -150,6 +150,18 @@ def write_output(path: Path, data: bytes) -> None:
         stream.write(data)
 
 
+@contextmanager
+def as_open_as(folder: Path) -> Iterator[None]:
+    """Loosen this process's umask, so that whoever can read a folder can read what is added."""
+    own = os.umask(0o077)
+    try:
+        shared = folder.stat().st_mode & 0o075 if folder.is_dir() else 0
+        os.umask(own & ~shared)
+        yield
+    finally:
+        os.umask(own)
+
+
 def is_abandoned(partial: Path) -> bool:
     """Whether a partial file is too old for any process to be writing it still."""
     with suppress(FileNotFoundError):

@@ -23,6 +23,8 @@ ARRAY_ELEMENTS = 8 * GIB  # in one array of a launch file
 ARCHIVE_BYTES = 64 * GIB
 ARCHIVE_DIRECTORY_BYTES = 16 * MIB  # about 100,000 files
 NAME_CHARACTERS = 200
+REASON_CHARACTERS = 1000  # of a withdrawal
+NOTES_CHARACTERS = 20_000  # a maintainer's own, which must fit beside the generated ones
 RELEASE_FILES = 1000  # also GitHub's
 CHUNK_BYTES = MIB
 

@@ -82,6 +82,10 @@ def offline() -> bool:
     return _switch("CIQ_OFFLINE")
 
 
+def site_only() -> bool:
+    return _switch("CIQ_SITE_ONLY")
+
+
 def keep_scratch() -> bool:
     return _switch("CIQ_KEEP_CACHE")
 

@@ -1,5 +1,6 @@
 """catalog.toml: the compilers to probe, and the ready-made files to publish."""
 
+import itertools
 from pathlib import Path
 
 import msgspec
@@ -7,7 +8,7 @@ import tomlkit
 
 from catalog.base import files
 from catalog.base.errors import InputError
-from catalog.builders.variants import VARIANTS
+from catalog.builders.variants import VARIANTS, OwnVariant
 from catalog.compilers import install
 from catalog.schema import documents
 from catalog.schema.versions import COMPILERS, minor_version, natural_key, parse_version
@@ -24,10 +25,10 @@ class Compilers(msgspec.Struct, forbid_unknown_fields=True):
         self.variants = [variant.strip().lower() for variant in self.variants]
         if self.name not in COMPILERS:
             raise ValueError(f"{self.name!r} is not one of {', '.join(COMPILERS)}")
-        if not self.variants or not set(self.variants) <= set(VARIANTS):
-            raise ValueError(f"the variants must be among {', '.join(VARIANTS)}")
-        if len(set(map(minor_version, self.builds))) < len(self.builds):
-            raise ValueError(f"two builds of {self.name} have the same minor version")
+        if not self.variants:
+            raise ValueError(f"{self.name} has no variant")
+        if len(set(self.builds)) < len(self.builds):
+            raise ValueError(f"a build of {self.name} is listed twice")
 
 
 class ReadyMade(msgspec.Struct, forbid_unknown_fields=True):
@@ -45,6 +46,22 @@ class Plan(msgspec.Struct, forbid_unknown_fields=True):
     format: int = 1
     compiler: list[Compilers] = []
     file: list[ReadyMade] = []
+    variant: list[OwnVariant] = []
+
+    def __post_init__(self) -> None:
+        known = [*VARIANTS, *(own.name for own in self.variant)]
+        if len(set(known)) < len(known):
+            raise ValueError("two variants have the same name")
+        for group in self.compiler:
+            if not set(group.variants) <= set(known):
+                raise ValueError(f"the variants of {group.name} must be among {', '.join(known)}")
+
+    @property
+    def unassigned_variants(self) -> list[str]:
+        """Those that nothing names. Each compiler that has one of their controls gets them."""
+        named = {variant for group in self.compiler for variant in group.variants}
+        named |= {file.variant for file in self.file if file.variant}
+        return [own.name for own in self.variant if own.name not in named]
 
 
 def read_plan(path: Path) -> Plan:
@@ -56,12 +73,19 @@ def read_plan(path: Path) -> Plan:
 
 
 def new_builds(plan: Plan) -> list[tuple[Compilers, str]]:
-    """The last build of each minor version on offer that is newer than all in the plan."""
+    """The newest build that installs, of each newer minor version and of each in the plan."""
     found = []
     for group in plan.compiler:
-        newest = max((natural_key(minor_version(build)) for build in group.builds), default=())
-        offered = {minor_version(build): build for build in install.offered_builds(group.name)}
-        found += [(group, build) for minor, build in offered.items() if natural_key(minor) > newest]
+        held = {minor_version(build): build for build in sorted(group.builds, key=natural_key)}
+        newest = max(map(natural_key, held), default=())
+        offered = install.offered_builds(group.name, group.builds)
+        for minor, builds in itertools.groupby(offered, minor_version):
+            # A minor version alone in the plan already means its newest build.
+            if held.get(minor) == minor or (minor not in held and natural_key(minor) < newest):
+                continue
+            newer = [b for b in builds if natural_key(b) > natural_key(held.get(minor, minor))]
+            usable = (b for b in reversed(newer) if install.can_install(group.name, b))
+            found += [(group, build) for build in itertools.islice(usable, 1)]
     return found
 
 

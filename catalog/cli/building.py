@@ -14,6 +14,7 @@ from catalog.cli.reading import print_space
 from catalog.compilers import discovery, install
 from catalog.compilers.compiler import Compiler
 from catalog.compilers.discovery import identify
+from catalog.compilers.platforms import pip_options
 from catalog.schema.space import encode_space
 from catalog.schema.versions import COMPILERS, parse_architecture, parse_version
 
@@ -79,14 +80,27 @@ def install_toolchain(compiler: str, version: str, wheels: Path | None, as_json:
 @click.argument("compiler", type=common.COMPILER)
 @click.argument("version")
 @click.option("--output", "-o", type=common.PATH, required=True, help="The folder for the wheels.")
-def download_toolchain(compiler: str, version: str, output: Path) -> None:
+@click.option("--platform", help="For another machine: aarch64, or manylinux_2_17_x86_64.")
+@click.option("--python-version", help="For another Python, such as 3.12.")
+@click.option(
+    "--with", "also", multiple=True, metavar="REQUIREMENT", help="Also this; may be repeated."
+)
+def download_toolchain(
+    compiler: str,
+    version: str,
+    output: Path,
+    platform: str | None,
+    python_version: str | None,
+    also: tuple[str, ...],
+) -> None:
     """Download a compiler's wheels, for `install --wheels` across an air gap.
 
     \b
     Example:
       ciq-catalog toolchain download nvcc 13.3 -o wheels
     """
-    install.download(compiler, parse_version(version), output)
+    options = pip_options(platform, python_version)
+    install.download(compiler, parse_version(version), output, options, also)
 
 
 @click.command("probe")
@@ -128,14 +142,7 @@ def probe_command(
 @click.command("build")
 @click.argument("catalog_toml", type=common.PATH, required=False)
 @click.option("--tag", required=True, help="search-spaces-YYYY.MM.DD[-suffix]")
-@click.option(
-    "--output",
-    "-o",
-    "root",
-    type=common.PATH,
-    required=True,
-    help="The catalog folder; the release goes in ROOT/TAG.",
-)
+@common.root_option
 @click.option(
     "--compiler",
     "given",
@@ -176,7 +183,7 @@ def build_command(
 @click.option("--update", is_flag=True, help="Add them to the file.")
 @common.json_option
 def outdated_command(catalog_toml: Path, update: bool, as_json: bool) -> None:
-    """List compiler versions on the package index that are newer than the catalog's.
+    """List compiler builds on the package index that are newer than the catalog's.
 
     \b
     Example:

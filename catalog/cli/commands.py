@@ -14,7 +14,10 @@ _COMMANDS = {
     "Find a search space": {"reading": "list show fetch", "comparing": "diff", "doctor": "doctor"},
     "Tune": {"tuning": "tune check report", "applying": "apply exec"},
     "Run a site": {"mirroring": "mirror verify sign cache"},
-    "Build a catalog": {"building": "toolchain probe build outdated", "publishing": "publish"},
+    "Build a catalog": {
+        "building": "toolchain probe build outdated",
+        "publishing": "pack publish withdraw",
+    },
 }
 _HOMES = {
     name: home

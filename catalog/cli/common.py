@@ -40,7 +40,7 @@ tag_option = click.option(
     "--tag", default="latest", show_default=True, help="A release: TAG, or TAG@sha256:HEX."
 )
 variant_option = click.option(
-    "--variant", default="default", show_default=True, help="default, att or fastmath."
+    "--variant", default="default", show_default=True, help="Such as att or fastmath."
 )
 refresh_option = click.option(
     "--refresh", is_flag=True, help="Ask the source again, whatever is remembered."
@@ -49,6 +49,14 @@ compile_commands_option = click.option(
     "--compile-commands",
     type=PATH,
     help="Take the compiler and its arguments from this compile_commands.json.",
+)
+root_option = click.option(
+    "--output",
+    "-o",
+    "root",
+    type=PATH,
+    required=True,
+    help="The catalog folder; the release goes in ROOT/TAG.",
 )
 jobs_option = click.option(
     "--jobs", "-j", type=click.IntRange(1), help="Compiles at once.  [default: all cores]"

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from catalog.base import files
-from catalog.base.errors import InputError
+from catalog.base.errors import InputError, NoEntryError
 from catalog.cli import common
 from catalog.client.local_sources import FolderSource
 from catalog.client.providers import PROVIDERS
@@ -14,6 +14,7 @@ from catalog.release import differences
 from catalog.release.folder import read_space
 from catalog.schema.run import JOURNAL
 from catalog.schema.space import StoredSpace
+from catalog.schema.versions import is_within, parse_version
 
 
 @click.command("diff")
@@ -54,7 +55,7 @@ def _open(text: str, variant: str, tag: str) -> StoredSpace | Resolved:
     compiler, *rest = text.split(":")
     path = files.expand_user(text)
     if compiler.lower() in PROVIDERS and rest:
-        return PROVIDERS[compiler.lower()](rest[0], rest[1] if rest[1:] else variant, tag).load()
+        return _space(compiler.lower(), rest[0], rest[1] if rest[1:] else variant, tag)
     if path.is_dir():
         return resolve("latest", FolderSource(path))
     return (
@@ -62,6 +63,18 @@ def _open(text: str, variant: str, tag: str) -> StoredSpace | Resolved:
         if path.exists() or path.suffix == ".bin" or len(path.parts) > 1
         else resolve(text)
     )
+
+
+def _space(compiler: str, version: str, variant: str, tag: str) -> StoredSpace:
+    """Another build's space would make two builds look alike, so it is refused."""
+    space = PROVIDERS[compiler](version, variant, tag).load()
+    if version != "auto" and not is_within(space.compiler_build, parse_version(version)):
+        raise NoEntryError(
+            f"The catalog's {compiler} {space.compiler_version} was probed from "
+            f"{space.compiler_build}, not {version}. Run `ciq-catalog toolchain install {compiler} "
+            f"{version}`, then `ciq-catalog probe PATH -o FILE.bin`, and compare that file."
+        )
+    return space
 
 
 def _diff_runs(old: Path, new: Path, as_json: bool) -> None:

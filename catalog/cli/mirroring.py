@@ -1,22 +1,21 @@
 """mirror, verify, sign and cache."""
 
 import os
+import re
 import shlex
 from pathlib import Path
 
 import click
 
-from catalog.base import files, progress, settings
+from catalog.base import files, progress
 from catalog.cli import common
-from catalog.client import resolution
 from catalog.client.cache import Cache, Usage
-from catalog.client.local_sources import ArchiveSource, FolderSource
 from catalog.client.locate import configured_source, named_source
-from catalog.client.mirror import Mirrored, check_archive, chosen_tags, mirror_release
-from catalog.release import folder, signing
+from catalog.client.mirror import Mirror, Mirrored
+from catalog.client.verification import check_folder, check_source
+from catalog.release import folder, signing, withdrawals
 from catalog.release.archive import write_archive
-from catalog.schema.manifest import SIGNATURE
-from catalog.schema.tags import parse_request
+from catalog.schema.tags import is_pack, parse_request
 
 
 @click.command("mirror")
@@ -33,7 +32,9 @@ from catalog.schema.tags import parse_request
     multiple=True,
     help="A release to copy; may be repeated.  [default: latest]",
 )
-@click.option("--all", "everything", is_flag=True, help="Copy every release.")
+@click.option("--all", "everything", is_flag=True, help="Copy every release, packs included.")
+@click.option("--sign", "key", type=common.PATH, help="Sign each with this key before it shows.")
+@click.option("--keep", type=click.IntRange(1), help="Then keep only this many of each family.")
 @click.option("--archive", type=common.PATH, help="Also pack those releases into this zip file.")
 @common.json_option
 def mirror_command(
@@ -41,6 +42,8 @@ def mirror_command(
     origin: str | None,
     requests: tuple[str, ...],
     everything: bool,
+    key: Path | None,
+    keep: int | None,
     archive: Path | None,
     as_json: bool,
 ) -> None:
@@ -50,80 +53,76 @@ def mirror_command(
     Examples:
       ciq-catalog mirror /srv/catalog --from owner/name --all
       ciq-catalog mirror --archive catalog.zip
+      ciq-catalog mirror /srv/catalog --from catalog.zip --sign site-key --keep 3
     """
     if root is None and archive is None:
         raise click.UsageError("Give ROOT, or --archive FILE.")
     if requests and everything:
         raise click.UsageError("Give --tag or --all, not both.")
     done, locations = [], dict[str, None]()
-    with files.scratch_folder() as scratch:
-        named = named_source(origin) if origin else None
-        for request in requests or chosen_tags(named or configured_source(), everything):
-            source = named or configured_source(parse_request(request)[0])
+    source = named_source(origin) if origin else configured_source()
+    with (
+        files.scratch_folder() as scratch,
+        Mirror((root or scratch).absolute(), key).updating() as mirror,
+    ):
+        for request in requests or mirror.chosen_tags(source, everything, keep):
+            if requests and not origin:  # with nothing configured, it depends on the tag
+                source = configured_source(parse_request(request)[0])
             progress.say(f"Mirroring {request} from {source.location} ({source.kind})")
             locations[source.location] = None
-            done.append(mirror_release(source, request, (root or scratch).absolute()))
+            done.append(mirror.copy(source, request))
         if archive:
-            write_archive(
-                archive, [folder.open_release(path) for path in dict.fromkeys(m.path for m in done)]
-            )
+            releases = [folder.open_release(path) for path in dict.fromkeys(m.path for m in done)]
+            write_archive(archive, releases, withdrawals.of_catalog(mirror.root))
+        pruned = mirror.prune(keep, spared={each.tag for each in done}) if keep else []
     if as_json:
-        common.print_json(
-            {"source": ", ".join(locations), "root": root, "archive": archive, "releases": done}
-        )
+        places = {"source": ", ".join(locations), "root": root, "archive": archive}
+        common.print_json({**places, "releases": done, "pruned": pruned})
         return
-    for mirrored in done:
-        click.echo(
-            f"{mirrored.tag}@sha256:{mirrored.manifest_sha256}: {mirrored.files} files, "
-            f"{mirrored.downloaded} copied"
-        )
+    for each in done:
+        counts = f"{each.files} files, {each.downloaded} copied"
+        common.print_text(f"{each.tag}@sha256:{each.manifest_sha256}: {counts}")
+        common.print_text(f"  Trusted {each.trusted}." + (f" Signed with {key}." if key else ""))
+        if each.withdrawn:
+            common.print_text(f"  Withdrawn: {each.withdrawn}")
+    for tag in pruned:
+        click.echo(f"Removed {tag}")
     if archive:
         click.echo(
             f"Wrote {archive}. Take it in with: "
             f"ciq-catalog mirror ROOT --from {shlex.quote(archive.name)}"
         )
     if root:
-        _print_exports(root.absolute(), done[-1])
+        _print_exports(root.absolute(), done)
 
 
 @click.command("verify")
-@click.argument("path", type=common.PATH)
+@click.argument("place", metavar="PATH_OR_URL")
 @common.json_option
-def verify_command(path: Path, as_json: bool) -> None:
-    """Check a release, a catalog folder or an archive.
+def verify_command(place: str, as_json: bool) -> None:
+    """Check a release, a catalog folder, an archive, a server or a repository.
 
     Reports every problem at once. With CIQ_TRUSTED_KEYS set, signatures are checked too.
 
     \b
-    Example:
+    Examples:
       ciq-catalog verify releases
+      ciq-catalog verify https://intranet.example/catalog
     """
-    releases = check_archive(ArchiveSource(path)) if path.is_file() else folder.open_catalog(path)
-    rows = []
-    for release in releases:
-        signed = (
-            "none"
-            if SIGNATURE not in release.digests
-            else "not checked: CIQ_TRUSTED_KEYS is not set"
-        )
-        if settings.trusted_keys():
-            signed = "trusted"
-            if path.is_dir():
-                resolution.resolve(release.manifest.tag, FolderSource(release.folder))
-        pin = f"{release.manifest.tag}@sha256:{release.manifest_sha256}"
-        rows.append(
-            {
-                "tag": release.manifest.tag,
-                "pin": pin,
-                "entries": len(release.manifest.entries),
-                "signature": signed,
-            }
-        )
+    path = files.expand_user(place)
+    is_remote = re.match(r"(?i)https?://", place.strip())
+    if is_remote or path.is_file():
+        releases = check_source(named_source(place))
+    else:
+        releases = check_folder(path)
     if as_json:
-        common.print_json({"releases": rows})
+        common.print_json({"releases": releases})
         return
-    for row in rows:
-        click.echo(f"ok {row['pin']} ({row['entries']} entries; signature: {row['signature']})")
+    for each in releases:
+        signer = f", by {each.signer}" if each.signer else ""
+        withdrawn = f" withdrawn: {each.withdrawn}" if each.withdrawn else ""
+        facts = f"{each.entries} entries; signature: {each.signature}{signer}"
+        common.print_text(f"ok {each.pin} ({facts}){withdrawn}")
 
 
 @click.command("sign")
@@ -136,17 +135,18 @@ def verify_command(path: Path, as_json: bool) -> None:
 )
 @common.json_option
 def sign_command(release_dir: Path, key: Path, as_json: bool) -> None:
-    """Verify a release, and sign its manifest with OpenSSH.
+    """Verify a release, or each of a catalog folder, and sign it with OpenSSH.
 
     \b
     Example:
       ciq-catalog sign /srv/catalog/search-spaces-2026.12.25-open --key ~/.ssh/id_ed25519
     """
-    path = signing.sign(folder.open_release(release_dir), key)
+    releases = folder.open_catalog(release_dir, check_index=False)
+    paths = [signing.sign(each.folder / each.contents_name, key) for each in releases]
     if as_json:
-        common.print_json({"signature": path})
+        common.print_json({"signature": paths[-1], "signatures": paths})
     else:
-        click.echo(path)
+        click.echo("\n".join(map(str, paths)))
 
 
 @click.group("cache")
@@ -209,11 +209,14 @@ def _print_usage(verb: str, usage: Usage, as_json: bool) -> None:
         click.echo(f"{verb} {usage.files:,} files of {usage.bytes:,} bytes in {usage.folder}")
 
 
-def _print_exports(root: Path, last: Mirrored) -> None:
+def _print_exports(root: Path, done: list[Mirrored]) -> None:
     def line(path: Path) -> str:
         if os.name == "nt":
             return f"$env:CIQ_SEARCH_SPACES_DIR = '{str(path).replace(chr(39), chr(39) * 2)}'"
         return f"export CIQ_SEARCH_SPACES_DIR={shlex.quote(str(path))}"
 
     click.echo(f"\nTo use this mirror:\n  {line(root)}")
-    click.echo(f"For CompileIQ, which reads one release folder (so do we):\n  {line(last.path)}")
+    if spaces := [each.path for each in done if not is_pack(each.tag) and not each.withdrawn]:
+        click.echo(
+            f"For CompileIQ, which reads one release folder (so do we):\n  {line(spaces[-1])}"
+        )

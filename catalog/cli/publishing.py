@@ -1,12 +1,16 @@
-"""publish."""
+"""pack, publish and withdraw."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from catalog.base import progress
+from catalog.base import files, progress
 from catalog.cli import common
+from catalog.schema.documents import decode_text
+
+if TYPE_CHECKING:
+    from catalog.publisher.publishing import Publication
 
 _OUTCOMES = {
     "published": "Published, and fetched back whole.",
@@ -27,11 +31,16 @@ _OUTCOMES = {
     is_flag=True,
     help="Publish although the previous release has entries that this lacks.",
 )
+@click.option("--notes", metavar="TEXT", help="Your own notes, to go before the generated ones.")
+@click.option("--notes-file", type=common.PATH, help="The same, from a file of Markdown.")
 @common.json_option
-def publish_command(release_dir: Path, repo: str, as_json: bool, **options: Any) -> None:
+def publish_command(
+    release_dir: Path, repo: str, notes_file: Path | None, as_json: bool, **options: Any
+) -> None:
     """Publish a release folder on GitHub, whole or not at all.
 
-    Given a catalog folder, it publishes the latest release there.
+    Given a catalog folder, it publishes every release there that is not published yet.
+    A prerelease is promoted, unless --prerelease is given.
     The token comes from GH_TOKEN or GITHUB_TOKEN. After any failure, run it again.
 
     \b
@@ -40,20 +49,75 @@ def publish_command(release_dir: Path, repo: str, as_json: bool, **options: Any)
     """
     from catalog.publisher.publishing import publish
 
+    if notes_file and options["notes"]:
+        raise click.UsageError("Give --notes or --notes-file, not both.")
+    if notes_file:
+        options["notes"] = decode_text(files.read_bytes(notes_file))
     result = publish(release_dir, repo, **options)
     if as_json:
         common.print_json(result)
-    elif result.state == "planned":
-        start = (
-            f"Would resume the draft {result.url}"
-            if result.url
-            else f"Would create a draft of {result.tag}"
-        )
-        end = "stop for review" if options["draft"] else "publish it"
-        uploads = "".join(f"  {name}\n" for name in result.uploads)
-        common.print_text(
-            f"{start}, upload {len(result.uploads)} files, and {end}.\n{uploads}\n{result.notes}"
-        )
+        return
+    for each in (*result.others, result):
+        if each.state == "planned":
+            common.print_text(_plan(each, options["draft"]))
+        else:
+            progress.say("Promoted from a prerelease." if each.promoted else _OUTCOMES[each.state])
+            common.print_text(each.url)
+
+
+@click.command("withdraw")
+@click.argument("catalog", metavar="ROOT_OR_REPO")
+@click.argument("tag")
+@click.option("--reason", metavar="TEXT", help="What users of a pin are told.")
+@click.option("--undo", is_flag=True, help="Let it be the latest again.")
+@common.json_option
+def withdraw_command(catalog: str, tag: str, reason: str | None, undo: bool, as_json: bool) -> None:
+    """Take a release out of `latest`.
+
+    Its files stay as they are, and a pin still gets them, with a warning.
+
+    \b
+    Example:
+      ciq-catalog withdraw owner/name search-spaces-2027.01.15 --reason 'a wrong conflict'
+    """
+    from catalog.publisher.withdrawing import withdraw
+
+    if reason is None and not undo:
+        raise click.UsageError("Give --reason TEXT, or --undo.")
+    tag = withdraw(catalog, tag, None if undo else reason)
+    if as_json:
+        common.print_json({"tag": tag, "withdrawn": None if undo else reason})
     else:
-        progress.say(_OUTCOMES[result.state])
-        common.print_text(result.url)
+        click.echo(f"{tag} is {'not ' if undo else ''}withdrawn.")
+
+
+@click.command("pack")
+@click.argument("folder", type=common.PATH)
+@click.option("--name", required=True, help="The NAME of `pack:NAME`.")
+@click.option("--tag", required=True, help="recipe-packs-YYYY.MM.DD[-suffix]")
+@common.root_option
+@common.json_option
+def pack_command(folder: Path, name: str, tag: str, root: Path, as_json: bool) -> None:
+    """Make a release from a folder of recipes.
+
+    \b
+    Example:
+      ciq-catalog pack recipes --name solver --tag recipe-packs-2027.01.15 -o releases
+    """
+    from catalog.release.packs import write_pack
+
+    release = write_pack(folder, name, tag.strip(), root)
+    if as_json:
+        common.print_json(release.manifest)
+    else:
+        click.echo(release.folder)
+
+
+def _plan(planned: "Publication", stops_at_draft: bool) -> str:
+    if planned.promoted:
+        return f"Would promote the prerelease {planned.url}."
+    start = f"resume the draft {planned.url}" if planned.url else f"create a draft of {planned.tag}"
+    end = "stop for review" if stops_at_draft else "publish it"
+    uploads = "".join(f"  {name}\n" for name in planned.uploads)
+    count = len(planned.uploads)
+    return f"Would {start}, upload {count} files, and {end}.\n{uploads}\n{planned.notes}"

@@ -5,25 +5,36 @@ import msgspec
 
 from catalog.base import files
 from catalog.cli import common
+from catalog.client.cache import Cache
+from catalog.client.latest import standing
+from catalog.client.locate import configured_source
 from catalog.client.providers import PROVIDERS
 from catalog.client.resolution import resolve
 from catalog.release.folder import read_space
 from catalog.schema.documents import spell
 from catalog.schema.space import Control, StoredSpace
+from catalog.schema.tags import is_pack, names_pack, spaces_then_packs
 
 
 @click.command("list")
 @common.tag_option
 @click.option("--variant", help="Only this variant.")
+@click.option("--tags", "of_tags", is_flag=True, help="List the catalog's releases instead.")
 @common.refresh_option
 @common.json_option
-def list_command(tag: str, variant: str | None, refresh: bool, as_json: bool) -> None:
-    """List the entries of a release.
+def list_command(
+    tag: str, variant: str | None, of_tags: bool, refresh: bool, as_json: bool
+) -> None:
+    """List the entries of a release, or a catalog's releases.
 
     \b
-    Example:
+    Examples:
       ciq-catalog list --variant att
+      ciq-catalog list --tags
     """
+    if of_tags:
+        _print_tags(as_json)
+        return
     release = resolve(tag, refresh=refresh)
     entries = tuple(
         e for e in release.manifest.entries if not variant or e.key[2] == variant.strip().lower()
@@ -57,7 +68,7 @@ def show_command(
     refresh: bool,
     as_json: bool,
 ) -> None:
-    """Show the controls of a compiler version, or of a .bin file.
+    """Show the controls of a compiler version or a .bin file, or the recipes of pack:NAME.
 
     VERSION defaults to the installed compiler's.
 
@@ -65,6 +76,9 @@ def show_command(
     Example:
       ciq-catalog show ptxas 13.3 --variant att
     """
+    if names_pack(compiler):
+        _print_pack(compiler if tag == "latest" else f"{compiler}@{tag}", refresh, as_json)
+        return
     if compiler.lower() not in PROVIDERS and version is None:
         space = read_space(files.expand_user(compiler))
     else:
@@ -122,6 +136,40 @@ def print_space(space: StoredSpace, everything: bool, as_json: bool) -> None:
         common.print_table(["Excluded", "Reason"], excluded)
     if hidden := len(space.excluded) - len(excluded):
         click.echo(f"\n{hidden} more options are excluded without probing; --all lists them.")
+
+
+def _print_tags(as_json: bool) -> None:
+    source = configured_source()
+    stated = source.withdrawals()
+    cache = Cache() if source.kind in ("http", "github") else None
+    if cache:
+        cache.store_withdrawals(source.location, stated)
+    newest_first = spaces_then_packs(source.tags())[::-1]
+    newest_first.sort(key=is_pack)
+    reasons = {tag: standing(source, tag, stated, cache).reason for tag in newest_first}
+    if as_json:
+        rows = [{"tag": tag, "withdrawn": reason} for tag, reason in reasons.items()]
+        common.print_json({"source": source.location, "releases": rows})
+    else:
+        common.print_table(
+            ["Tag", "Status"],
+            [(tag, f"withdrawn: {reason}" if reason else "") for tag, reason in reasons.items()],
+        )
+
+
+def _print_pack(request: str, refresh: bool, as_json: bool) -> None:
+    from catalog.client.packs import retrieve_pack
+    from catalog.recipes.reading import read_recipe
+    from catalog.release.packs import facts
+
+    pack = retrieve_pack(request, refresh)
+    rows = [{"file": path.name, **facts(read_recipe(path))} for path in pack.recipes]
+    if as_json:
+        common.print_json({"pin": pack.pin, "recipes": rows})
+    else:
+        common.print_text(pack.pin)
+        head = ["File", "Kernel", "GPU", "Compiler", "Gain"]
+        common.print_table(head, [list(row.values()) for row in rows])
 
 
 def _description(control: Control) -> str:

@@ -13,6 +13,7 @@ from typing import NoReturn
 from catalog.base import progress
 from catalog.base.addresses import without_credentials
 from catalog.base.errors import CatalogError, CatalogWarning
+from catalog.schema.tags import names_pack
 
 
 class Stopped(KeyboardInterrupt):
@@ -54,7 +55,13 @@ def run_exec(recipes: Path, words: Sequence[str], strict: bool) -> NoReturn:
     from catalog.recipes import launcher, transparent
 
     try:
-        status = launcher.launch(recipes, words, strict)
+        chosen = None
+        if names_pack(recipes):
+            from catalog.client.packs import retrieve_pack
+
+            chosen = retrieve_pack(str(recipes)).recipes
+            recipes = chosen[0].parent
+        status = launcher.launch(recipes, words, strict, chosen)
     except KeyboardInterrupt as stop:
         status = -stop.signal if isinstance(stop, Stopped) else -signal.SIGINT
     transparent.end_with(status)

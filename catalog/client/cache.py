@@ -3,6 +3,8 @@
     v1/blobs/SHA256.bin               assets, manifests and signatures
     v1/sources/SOURCE/TAG.json        which manifest and signature a tag had there
     v1/latest/SOURCE.json             the last answer for `latest`
+    v1/withdrawals/SOURCE/TAG.json    the standing of a release that was ever withdrawn there
+    v1/packs/MANIFEST/FILE            a pack's files, under their own names
     v1/probes/COMPILER.json           the builders' probe results
 
 Nothing is believed without its hash, so damage of any kind is only a miss.
@@ -10,7 +12,7 @@ Nothing is believed without its hash, so damage of any kind is only a miss.
 
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -20,12 +22,20 @@ import msgspec
 from catalog.base import files, settings
 from catalog.base.errors import CatalogError, StorageError
 from catalog.schema.tags import is_safe_name
+from catalog.schema.withdrawal import Withdrawal
 
 T = TypeVar("T")
 
-_OUR_FILES = re.compile(
-    r"blobs/[0-9a-f]{64}\.bin|(sources/[0-9a-f]{32}/[\w.-]+|latest/[0-9a-f]{32}|probes/[0-9a-f]{64})\.json"
-    rf"|(blobs|latest|probes|sources/[0-9a-f]{{32}})/{re.escape(files.PARTIAL_PREFIX)}[0-9a-f]{{16}}"
+_FILES_BY_FOLDER = {
+    "blobs": r"[0-9a-f]{64}\.bin",
+    "latest": r"[0-9a-f]{32}\.json",
+    "probes": r"[0-9a-f]{64}\.json",
+    "(sources|withdrawals)/[0-9a-f]{32}": r"[\w.-]+\.json",
+    "packs/[0-9a-f]{64}": r"[\w.-]+\.(json|acf)",
+}
+_OUR_FILES = "|".join(
+    rf"{folder}/({name}|{re.escape(files.PARTIAL_PREFIX)}[0-9a-f]{{16}})"
+    for folder, name in _FILES_BY_FOLDER.items()
 )
 
 
@@ -53,9 +63,19 @@ class Cache:
     def blob_path(self, sha256: str) -> Path:
         return self._own / "blobs" / f"{sha256}.bin"
 
-    def store(self, sha256: str, verified_chunks: Iterable[bytes]) -> Path:
-        self._write(self.blob_path(sha256), verified_chunks)
-        return self.blob_path(sha256)
+    def pack_path(self, manifest_sha256: str, name: str) -> Path:
+        return self._own / "packs" / manifest_sha256 / name
+
+    def store(self, path: Path, sha256: str, verified_chunks: Iterable[bytes]) -> Path:
+        if path.is_dir():
+            files.remove(path)
+        try:
+            files.write_chunks(path, verified_chunks)
+        except StorageError as error:
+            # Windows cannot replace a file that another process has just stored and is reading.
+            if not files.has_content(path, sha256):
+                raise StorageError(f"{error} CIQ_CACHE_DIR moves the cache.") from None
+        return path
 
     def manifest(self, source: str, tag: str) -> tuple[bytes, bytes | None] | None:
         """A manifest and its signature, if they are whole."""
@@ -67,18 +87,25 @@ class Cache:
 
     def store_manifest(self, source: str, tag: str, data: bytes, signature: bytes | None) -> None:
         for content in filter(None, (data, signature)):
-            self.store(files.sha256(content), [content])
+            self._remember(self.blob_path(files.sha256(content)), content)
         record = TagRecord(files.sha256(data), files.sha256(signature) if signature else None)
-        self._write(self._tag_path(source, tag), [msgspec.json.encode(record)])
+        self._remember(self._tag_path(source, tag), msgspec.json.encode(record))
+
+    def withdrawal(self, source: str, tag: str) -> Withdrawal:
+        return self._read(self._withdrawal_path(source, tag), Withdrawal) or Withdrawal()
+
+    def store_withdrawals(self, source: str, standings: Mapping[str, Withdrawal]) -> None:
+        for tag, standing in standings.items():
+            if is_safe_name(tag) and standing.revision > self.withdrawal(source, tag).revision:
+                self._remember(self._withdrawal_path(source, tag), msgspec.json.encode(standing))
 
     def latest(self, source: str, prefix: str) -> LatestRecord | None:
         record = self._read(self._latest_path(source, prefix), LatestRecord)
         return record if record and is_safe_name(record.tag) else None
 
     def store_latest(self, source: str, prefix: str, tag: str) -> None:
-        with suppress(StorageError):  # a read-only cache still serves what it has
-            record = msgspec.json.encode(LatestRecord(tag, time.time()))
-            self._write(self._latest_path(source, prefix), [record])
+        record = msgspec.json.encode(LatestRecord(tag, time.time()))
+        self._remember(self._latest_path(source, prefix), record)
 
     def usage(self) -> Usage:
         return self._measure(list(self._files()))
@@ -88,11 +115,13 @@ class Cache:
 
     def prune(self, days: float) -> Usage:
         """Remove damaged files, abandoned downloads, and what was stored over `days` ago."""
-        return self._delete([path for path in self._files() if _is_stale(path, days * 86_400)])
+        kept_for_good = self._own / "withdrawals"
+        others = (path for path in self._files() if not path.is_relative_to(kept_for_good))
+        return self._delete([path for path in others if _is_stale(path, days * 86_400)])
 
     def _files(self) -> Iterator[Path]:
         for path in self._own.rglob("*"):
-            if _OUR_FILES.fullmatch(path.relative_to(self._own).as_posix()) and path.is_file():
+            if re.fullmatch(_OUR_FILES, path.relative_to(self._own).as_posix()) and path.is_file():
                 yield path
 
     def _measure(self, paths: list[Path]) -> Usage:
@@ -112,6 +141,9 @@ class Cache:
     def _tag_path(self, source: str, tag: str) -> Path:
         return self._own / "sources" / _key(source) / f"{tag}.json"
 
+    def _withdrawal_path(self, source: str, tag: str) -> Path:
+        return self._own / "withdrawals" / _key(source) / f"{tag}.json"
+
     def _latest_path(self, source: str, prefix: str) -> Path:
         return self._own / "latest" / f"{_key(f'{source} {prefix}')}.json"
 
@@ -126,15 +158,9 @@ class Cache:
             return msgspec.json.decode(files.read_bytes(path), type=kind)
         return None
 
-    def _write(self, path: Path, chunks: Iterable[bytes]) -> None:
-        if path.is_dir():
-            files.remove(path)
-        try:
-            files.write_chunks(path, chunks)
-        except StorageError as error:
-            # Windows cannot replace a file that another process has just stored and is reading.
-            if not files.has_content(path, path.stem):
-                raise StorageError(f"{error} CIQ_CACHE_DIR moves the cache.") from None
+    def _remember(self, path: Path, data: bytes) -> None:
+        with suppress(StorageError):  # with a read-only cache, the source is simply asked again
+            self.store(path, files.sha256(data), [data])
 
 
 def _key(text: str) -> str:

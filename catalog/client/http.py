@@ -102,6 +102,21 @@ class Http:
 
         return self._get(url, read, {**headers, "Accept-Encoding": "gzip"}, token)
 
+    def start_of_web_page(self, url: str) -> bytes:
+        """Enough of a page to hold its title. It is asked for once, as nothing depends on it."""
+        require_network(url)
+        try:
+            with self._open(url, {}, _anonymous) as response:
+                _check_status(response, url)
+                start = b""
+                for chunk in _body(response, url, decode=True):
+                    start += chunk
+                    if b"</title>" in start or len(start) > limits.CHUNK_BYTES:
+                        break
+                return start
+        except retries.TransientError:
+            return b""
+
     def _get(
         self,
         url: str,

@@ -1,12 +1,14 @@
 """Releases on this machine: a folder, the bundled folder, or an archive."""
 
+from functools import cached_property
 from pathlib import Path
 
 from catalog.base import files, limits
 from catalog.base.errors import MissingFileError, VerificationError
 from catalog.client.source import Consumer, Source, T
-from catalog.schema.manifest import MANIFEST, parse_manifest
-from catalog.schema.tags import is_safe_name
+from catalog.schema.manifest import CHECKSUMS, INDEX, MANIFEST, parse_manifest
+from catalog.schema.tags import is_safe_name, may_be_foreign
+from catalog.schema.withdrawal import Withdrawal
 
 
 class FolderSource(Source):
@@ -19,9 +21,12 @@ class FolderSource(Source):
             raise MissingFileError(
                 f"There is no catalog folder at {root}. Check the path; {advice}."
             )
-        self.is_one_release = (root / MANIFEST).exists()
+        self._is_foreign = may_be_foreign(root.name) and (root / CHECKSUMS).exists()
+        self.is_one_release = (root / MANIFEST).exists() or self._is_foreign
 
     def tags(self) -> list[str]:
+        if self._is_foreign and not (self.root / MANIFEST).exists():
+            return [self.root.name]
         if self.is_one_release:
             return [
                 parse_manifest(files.read_bytes(self.root / MANIFEST), self.root / MANIFEST).tag
@@ -35,14 +40,21 @@ class FolderSource(Source):
             "with `ciq-catalog mirror`."
         )
 
+    def withdrawals(self) -> dict[str, Withdrawal]:
+        from catalog.release.withdrawals import of_catalog, of_release
+
+        if not self.is_one_release:
+            return of_catalog(self.root)
+        (tag,) = self.tags()
+        return {tag: of_release(self.root.absolute().parent, tag)}
+
     def path(self, tag: str, name: str) -> Path:
         return self.root / name if self.is_one_release else self.root / tag / name
 
     def _deliver(self, tag: str, name: str, consume: Consumer[T]) -> T:
         path = self.path(tag, name)
-        if not path.is_file() or (
-            name == MANIFEST and self.is_one_release and tag not in self.tags()
-        ):
+        is_contents = name in (MANIFEST, CHECKSUMS)
+        if not path.is_file() or (is_contents and self.is_one_release and tag not in self.tags()):
             raise MissingFileError(f"{path} is missing. Restore it with `ciq-catalog mirror`.")
         return consume(files.read_chunks(path))
 
@@ -61,8 +73,23 @@ class ArchiveSource(Source):
             raise VerificationError.listing(path, problems, "Make it with `mirror --archive`.")
 
     def tags(self) -> list[str]:
-        paths = (name.partition("/") for name in self._archive.names)
-        return [tag for tag, _, name in paths if name == MANIFEST]
+        found = set()
+        for tag, _, name in (path.partition("/") for path in self._archive.names):
+            if name == MANIFEST or (name == CHECKSUMS and may_be_foreign(tag)):
+                found.add(tag)
+        return sorted(found)
+
+    def withdrawals(self) -> dict[str, Withdrawal]:
+        return self._withdrawals
+
+    @cached_property
+    def _withdrawals(self) -> dict[str, Withdrawal]:
+        from catalog.release.folder import parse_index
+
+        if INDEX not in self._archive.names:
+            return {}
+        data = b"".join(files.capped(self._archive.chunks(INDEX), limits.DOCUMENT_BYTES, INDEX))
+        return parse_index(data, f"{INDEX} in {self.location}").withdrawals or {}
 
     def _deliver(self, tag: str, name: str, consume: Consumer[T]) -> T:
         return consume(self._archive.chunks(f"{tag}/{name}"))

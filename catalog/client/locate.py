@@ -8,7 +8,7 @@ from catalog.base.errors import InputError
 from catalog.client.local_sources import ArchiveSource, FolderSource, bundle
 from catalog.client.remote_sources import GitHubSource, HttpSource, is_on_github
 from catalog.client.source import Source
-from catalog.schema.tags import is_open_tag
+from catalog.schema.tags import PACK_PREFIX, is_open_tag
 
 
 def configured_source(tag: str = "latest") -> Source:
@@ -19,8 +19,14 @@ def configured_source(tag: str = "latest") -> Source:
         return HttpSource(url)
     if repository := settings.catalog_repository():
         return GitHubSource(repository)
+    if settings.site_only():
+        raise InputError(
+            "CIQ_SITE_ONLY is set, and no catalog is. Set CIQ_SEARCH_SPACES_DIR, "
+            "CIQ_SEARCH_SPACES_URL or CIQ_SEARCH_SPACES_REPO to the site's."
+        )
     bundled = bundle()
-    if tag == "latest" or is_open_tag(tag) or tag in bundled.tags():
+    is_ours = is_open_tag(tag) or tag.startswith(PACK_PREFIX)
+    if tag == "latest" or is_ours or tag in bundled.tags():
         return bundled
     return GitHubSource(settings.FOREIGN_REPOSITORY)
 

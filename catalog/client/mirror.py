@@ -1,22 +1,32 @@
-"""Copy releases into a catalog folder, byte for byte."""
+"""Copy releases into a catalog folder, byte for byte.
+
+Readers may use the folder meanwhile. A release appears whole, signed, and with its withdrawal
+already known, and the index lists only releases that are there.
+"""
 
 import os
 import shutil
-from contextlib import suppress
-from functools import partial
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
 from pathlib import Path
 
 import msgspec
 
-from catalog.base import files, limits, processes, progress, settings
-from catalog.base.errors import AccessError, CatalogError, MissingFileError, VerificationError
+from catalog.base import files, limits, processes, progress
+from catalog.base.errors import CatalogError, MissingFileError, VerificationError, warn
 from catalog.client import resolution
+from catalog.client.inventory import Inventory, Wanted, take_inventory
+from catalog.client.latest import latest_tag
+from catalog.client.local_sources import FolderSource
 from catalog.client.source import Source
-from catalog.release import checksums, folder
+from catalog.release import folder, pruning, signing, withdrawals
 from catalog.schema import tags
-from catalog.schema.manifest import CHECKSUMS, MANIFEST, SIGNATURE, parse_manifest
+from catalog.schema.manifest import MANIFEST, Manifest, parse_manifest, signature_of
+from catalog.schema.withdrawal import Withdrawal
 
 _TRIES = 10  # each try that fails means that another mirror has finished a release
+_IMPORTED_SIGNATURES = ".imported-signatures"  # their hashes tell them from the site's own
 
 
 class Mirrored(msgspec.Struct, frozen=True):
@@ -25,141 +35,192 @@ class Mirrored(msgspec.Struct, frozen=True):
     manifest_sha256: str
     downloaded: int  # files; the others were there already
     files: int
+    trusted: str  # on what grounds it was taken in
+    signer: str | None
+    withdrawn: str | None
 
 
-class _Wanted(msgspec.Struct, frozen=True):
-    name: str
-    sha256: str
-    size: int | None
+class Mirror:
+    """A catalog folder that is being updated. With a key, it signs what it takes in."""
 
+    def __init__(self, root: Path, key: Path | None = None) -> None:
+        self.root, self._key = root, key
+        self._taken: dict[str, Withdrawal] = {}  # in this update, so that each is read once
 
-def chosen_tags(source: Source, everything: bool) -> list[str]:
-    if source.kind == "archive" and (carried := source.tags()):
-        return sorted(carried)
-    family = tags.in_order(source.tags(), settings.tag_prefix()) if everything else []
-    return family or ["latest"]
-
-
-def check_archive(archive: Source) -> list[folder.Release]:
-    """Take every release in, as a mirror would, and report all that goes wrong."""
-    releases, problems = [], [] if archive.tags() else ["it holds no release"]
-    for tag in sorted(archive.tags()):
-        with files.scratch_folder() as scratch:
+    @contextmanager
+    def updating(self) -> Iterator["Mirror"]:
+        """Whatever happens meanwhile, the index is true at the end."""
+        with files.as_open_as(self.root):
             try:
-                releases.append(folder.open_release(mirror_release(archive, tag, scratch).path))
-            except CatalogError as error:
-                problems.append(str(error).replace("\n", "\n  "))
-    if problems:
-        raise VerificationError.listing(
-            archive.location, problems, "Make or copy the archive again."
+                yield self
+            finally:
+                if held := folder.tags_in(self.root):
+                    folder.update_index(self.root)
+                    self._remove_abandoned(held)
+
+    def chosen_tags(self, source: Source, everything: bool, keep: int | None = None) -> list[str]:
+        """What to copy where no tag is named. What would be pruned at once is left out."""
+        is_all_meant = source.kind == "archive" or (
+            isinstance(source, FolderSource) and source.is_one_release
         )
-    return releases
+        if not is_all_meant and not everything:
+            return ["latest"]
+        offered = sorted(source.tags()) if is_all_meant else tags.spaces_then_packs(source.tags())
+        if keep is None or not offered:
+            return offered or ["latest"]
+
+        def manifest_of(tag: str) -> Manifest:
+            return parse_manifest(resolution.read_manifest(source, tag), tag)
+
+        withdrawals.take_in(self.root, source.withdrawals())
+        old = set(pruning.surplus(offered, withdrawals.of_catalog(self.root), keep, manifest_of))
+        return [tag for tag in offered if tag not in old]
+
+    def copy(self, source: Source, request: str) -> Mirrored:
+        tag, pin = tags.parse_request(request)
+        if tag == "latest":
+            withdrawals.take_in(self.root, source.withdrawals())  # also if no release is left
+            tag = latest_tag(source)
+        inventory = take_inventory(source, tag, pin, will_sign=self._key is not None)
+        digest = files.sha256(inventory.documents[inventory.contents_name])
+        self._take_withdrawals(source, tag)
+        downloaded = 0
+        for tries_left in reversed(range(_TRIES)):
+            missing = self._missing(tag, inventory, digest)
+            downloaded += self._gather(source, tag, missing)
+            try:
+                self._install(tag, inventory, digest, missing)
+                break
+            except MissingFileError:  # another mirror wanted the same file, and has tidied it away
+                if not tries_left:
+                    raise
+        for file in inventory.others:
+            files.remove(self._incoming(file))
+        return Mirrored(
+            tag,
+            self.root / tag,
+            digest,
+            downloaded,
+            files=len(inventory.others) + len(inventory.documents) + bool(inventory.signature),
+            trusted=inventory.trusted,
+            signer=inventory.signer,
+            withdrawn=withdrawals.of_release(self.root, tag).reason,
+        )
+
+    def prune(self, keep: int, spared: Collection[str]) -> list[str]:
+        removed = pruning.prune(self.root, keep, spared)
+        for tag in removed:
+            files.remove(self.root / _IMPORTED_SIGNATURES / tag)
+        return removed
+
+    def _take_withdrawals(self, source: Source, tag: str) -> None:
+        may_be_undone = withdrawals.of_release(self.root, tag).reason is not None
+        stated = source.withdrawals_beside(tag, insist=may_be_undone)
+        if stated != self._taken:
+            withdrawals.take_in(self.root, stated)
+            self._taken = stated
+
+    def _missing(self, tag: str, inventory: Inventory, digest: str) -> list[Wanted]:
+        target = self.root / tag
+        if inventory.contents_name != MANIFEST or _intact(target / MANIFEST):
+            folder.holds(self.root, tag, digest)  # refuses other bytes
+        return [
+            file
+            for file in inventory.others
+            if not files.has_content(target / file.name, file.sha256)
+        ]
+
+    def _gather(self, source: Source, tag: str, wanted: list[Wanted]) -> int:
+        """Bring each file in, and count those that had to be downloaded."""
+        if not wanted:
+            return 0
+        problems: list[str] = []
+        elsewhere = self._assets_by_hash
+
+        def gather(file: Wanted) -> bool:
+            path, twin = self._incoming(file), elsewhere.get(file.sha256)
+            if files.has_content(path, file.sha256, file.size):
+                return False
+            if twin and files.has_content(twin, file.sha256, file.size):
+                files.write_chunks(path, files.read_chunks(twin))
+                return False
+            try:
+                store = partial(files.write_chunks, path)
+                resolution.fetch_verified(source, tag, file.name, file.sha256, file.size, store)
+            except (VerificationError, MissingFileError) as error:
+                problems.append(str(error))  # the other files are still worth having
+            return True
+
+        distinct, downloaded = {file.sha256: file for file in wanted}.values(), 0
+        with (
+            progress.bar(f"Copying {tag}", len(distinct)) as advance,
+            processes.thread_pool(limits.PARALLEL_DOWNLOADS) as pool,
+        ):
+            for fetched in pool.map(gather, distinct):
+                downloaded += fetched
+                advance(1)
+        if problems:
+            raise VerificationError.listing(tag, sorted(problems), "It was not mirrored.")
+        elsewhere.update({file.sha256: self.root / tag / file.name for file in wanted})
+        return downloaded
+
+    def _install(self, tag: str, inventory: Inventory, digest: str, missing: list[Wanted]) -> None:
+        if (self.root / tag).exists():
+            self._fill(self.root / tag, tag, inventory, missing)
+        else:
+            with folder.adding_release(self.root, tag, digest) as staging:
+                self._fill(staging, tag, inventory, missing)
+
+    def _fill(self, target: Path, tag: str, inventory: Inventory, missing: list[Wanted]) -> None:
+        for file in missing:
+            with files.replacing(target / file.name) as staged:
+                _link_or_copy(self._incoming(file), staged)
+        for name, content in inventory.documents.items():
+            if not files.has_content(target / name, files.sha256(content)):
+                files.write_bytes(target / name, content)
+        if self._key:
+            signing.sign(target / inventory.contents_name, self._key)
+        elif inventory.signature:
+            path = target / signature_of(inventory.contents_name)
+            self._take_signature(path, tag, inventory.signature)
+
+    def _take_signature(self, path: Path, tag: str, offered: bytes) -> None:
+        """Follow the source to a new signature, unless the one that is here is the site's own."""
+        record, digest = self.root / _IMPORTED_SIGNATURES / tag, files.sha256(offered)
+        imported = files.read_bytes(record).decode(errors="replace") if record.exists() else ""
+        present = files.sha256_file(path) if path.exists() else None
+        if present not in (None, digest, *imported.split()):
+            if not imported:
+                warn(f"{path} is kept as this site's own. Delete it to take the source's.")
+            return
+        if digest not in imported:  # first, so that a kill leaves both on record
+            files.write_bytes(record, f"{imported}{digest}\n".encode())
+        if present != digest:
+            files.write_bytes(path, offered)
+
+    def _incoming(self, file: Wanted) -> Path:
+        """Where a verified file waits, so that a run that was cut off is not lost."""
+        return self.root / f".incoming-{file.sha256}"
+
+    @cached_property
+    def _assets_by_hash(self) -> dict[str, Path]:
+        found: dict[str, Path] = {}
+        for place in (self.root / tag for tag in folder.tags_in(self.root)):
+            with suppress(CatalogError):
+                manifest = parse_manifest(files.read_bytes(place / MANIFEST))
+                found |= {entry.sha256: place / entry.filename for entry in manifest.entries}
+        return found
+
+    def _remove_abandoned(self, held: list[str]) -> None:
+        # Only in releases: another mirror's staging folder may be gone before it is listed.
+        for place in (self.root, *(self.root / tag for tag in held)):
+            for path in filter(files.is_abandoned, place.glob(f"{files.PARTIAL_PREFIX}*")):
+                files.remove(path)
 
 
 def mirror_release(source: Source, request: str, root: Path) -> Mirrored:
-    tag, pin = tags.parse_request(request)
-    tag = resolution.latest_tag(source) if tag == "latest" else tag
-    documents, wanted = _inventory(source, tag, pin)
-    digest, target = files.sha256(documents[MANIFEST]), root / tag
-    downloaded = 0
-    for tries_left in reversed(range(_TRIES)):
-        is_repair = target.exists()
-        if _intact(target / MANIFEST):
-            folder.holds(root, tag, digest)  # refuses other bytes
-        missing = [
-            w for w in wanted if not (is_repair and files.has_content(target / w.name, w.sha256))
-        ]
-        downloaded += _gather(source, tag, root, missing)
-        try:
-            if is_repair:
-                _fill(target, root, missing, documents)
-                folder.update_index(root)
-            else:
-                with folder.adding_release(root, tag, digest) as staging:
-                    _fill(staging, root, missing, documents)
-            break
-        except MissingFileError:  # another mirror wanted the same file, and has tidied it away
-            if not tries_left:
-                raise
-    _tidy(root, wanted)
-    return Mirrored(tag, target, digest, downloaded, len(wanted) + len(documents))
-
-
-def _incoming(root: Path, file: _Wanted) -> Path:
-    """Where a verified file waits, so that a run that was cut off is not lost."""
-    return root / f".incoming-{file.sha256}"
-
-
-def _inventory(source: Source, tag: str, pin: str | None) -> tuple[dict[str, bytes], list[_Wanted]]:
-    """The release's small files, with the manifest last, and a list of its other files."""
-    data = resolution.read_manifest(source, tag)
-    with processes.thread_pool(2) as pool:
-        signature, listing = pool.map(
-            lambda name: _optional(source, tag, name), (SIGNATURE, CHECKSUMS)
-        )
-    manifest = resolution.accept(source, tag, pin, data, signature)
-    wanted = {e.filename: _Wanted(e.filename, e.sha256, e.size_bytes) for e in manifest.entries}
-    if listing is not None:
-        others, problems = checksums.review(listing, manifest, files.sha256(data))
-        if problems:
-            raise VerificationError.listing(
-                f"{tag} from {source.location}", problems, "Tell its publisher."
-            )
-        wanted |= {name: _Wanted(name, digest, None) for name, digest in others.items()}
-    small = {SIGNATURE: signature, CHECKSUMS: listing, MANIFEST: data}
-    return {name: content for name, content in small.items() if content is not None}, list(
-        wanted.values()
-    )
-
-
-def _optional(source: Source, tag: str, name: str) -> bytes | None:
-    # Object stores answer 403 for a missing file, and some sites their front page.
-    with suppress(AccessError):
-        return source.read(tag, name)
-    return None
-
-
-def _gather(source: Source, tag: str, root: Path, wanted: list[_Wanted]) -> int:
-    """Bring each file in, and count those that had to be downloaded."""
-    problems: list[str] = []
-    elsewhere = _assets_by_hash(root) if wanted else {}
-
-    def gather(file: _Wanted) -> bool:
-        path, twin = _incoming(root, file), elsewhere.get(file.sha256)
-        if files.has_content(path, file.sha256, file.size):
-            return False
-        if twin and files.has_content(twin, file.sha256, file.size):
-            files.write_chunks(path, files.read_chunks(twin))
-            return False
-        try:
-            store = partial(files.write_chunks, path)
-            resolution.fetch_verified(source, tag, file.name, file.sha256, file.size, store)
-        except (VerificationError, MissingFileError) as error:
-            problems.append(str(error))  # the other files are still worth having
-        return True
-
-    distinct, downloaded = {file.sha256: file for file in wanted}.values(), 0
-    with (
-        progress.bar(f"Copying {tag}", len(distinct)) as advance,
-        processes.thread_pool(limits.PARALLEL_DOWNLOADS) as pool,
-    ):
-        for fetched in pool.map(gather, distinct):
-            downloaded += fetched
-            advance(1)
-    if problems:
-        raise VerificationError.listing(tag, sorted(problems), "It was not mirrored.")
-    return downloaded
-
-
-def _fill(target: Path, root: Path, wanted: list[_Wanted], documents: dict[str, bytes]) -> None:
-    for file in wanted:
-        with files.replacing(target / file.name) as staged:
-            _link_or_copy(_incoming(root, file), staged)
-    for name, content in documents.items():
-        # A signature that is here already may be the site's own.
-        keep = name == SIGNATURE and (target / name).exists()
-        if not keep and not files.has_content(target / name, files.sha256(content)):
-            files.write_bytes(target / name, content)
+    with Mirror(root).updating() as mirror:
+        return mirror.copy(source, request)
 
 
 def _link_or_copy(source: Path, target: Path) -> None:
@@ -175,22 +236,3 @@ def _intact(manifest: Path) -> bool:
     with suppress(CatalogError):
         return bool(parse_manifest(files.read_bytes(manifest)))
     return False
-
-
-def _assets_by_hash(root: Path) -> dict[str, Path]:
-    found: dict[str, Path] = {}
-    for tag in folder.tags_in(root):
-        with suppress(CatalogError):
-            manifest = parse_manifest(files.read_bytes(root / tag / MANIFEST))
-            found |= {entry.sha256: root / tag / entry.filename for entry in manifest.entries}
-    return found
-
-
-def _tidy(root: Path, done: list[_Wanted]) -> None:
-    for file in done:
-        files.remove(_incoming(root, file))
-    pattern = f"{files.PARTIAL_PREFIX}*"
-    # Only in releases: another mirror's staging folder may be gone before it is listed.
-    for place in (root, *(root / tag for tag in folder.tags_in(root))):
-        for path in filter(files.is_abandoned, place.glob(pattern)):
-            files.remove(path)

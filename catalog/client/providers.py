@@ -8,13 +8,13 @@ import msgspec
 
 from catalog.base import files, settings
 from catalog.base.addresses import without_secrets
-from catalog.base.errors import InputError, MissingFileError, NetworkError, VerificationError
+from catalog.base.errors import InputError, warn
 from catalog.client.local_sources import bundle
 from catalog.client.locate import configured_source, named_source
-from catalog.client.resolution import load_asset, resolve
+from catalog.client.resolution import load_asset, resolve, retrieve_entries
 from catalog.schema.manifest import Entry
 from catalog.schema.tags import in_order, parse_request
-from catalog.schema.versions import minor_version
+from catalog.schema.versions import minor_version, parse_version
 
 if TYPE_CHECKING:
     from catalog.controls.space import SearchSpace
@@ -35,6 +35,7 @@ class ResolutionMetadata(msgspec.Struct, frozen=True, kw_only=True):
     source: str
     path: Path
     pin: str | None = None  # TAG@sha256:HEX, with which `tag=` gets this very release again
+    compiler_build: str | None = None  # the exact compiler that was probed, where that is known
 
     def as_dict(self) -> dict[str, Any]:
         """As plain values, ready for JSON."""
@@ -45,7 +46,8 @@ class CatalogSearchSpace:
     """One entry of a release. Constructing it does no I/O.
 
     Args:
-        version: Such as `"13.3"`, or `"auto"` for the installed compiler's.
+        version: Such as `"13.3"`, or `"auto"` for the installed compiler's. An exact build, such
+            as `"13.3.73"`, gets its own entry, or else its minor version's with a warning.
         variant: `default`, `att` or `fastmath`.
         tag: A release: `latest`, a tag, or a pin as in `TAG@sha256:HEX`.
         source: A folder, archive, URL or repository, in place of the `CIQ_SEARCH_SPACES_*`
@@ -63,7 +65,8 @@ class CatalogSearchSpace:
         source: str | os.PathLike[str] | None = None,
     ) -> None:
         check_variant_and_tag(variant, tag)
-        self.version = "auto" if str(version).strip().lower() == "auto" else minor_version(version)
+        self._exact = "auto" if str(version).strip().lower() == "auto" else parse_version(version)
+        self.version = "auto" if self._exact == "auto" else minor_version(version)
         self.variant = variant.strip().lower()
         self.tag = tag.strip()
         self.source = source
@@ -81,29 +84,31 @@ class CatalogSearchSpace:
 
     def in_bundle(self) -> "CatalogSearchSpace":
         """The same request, to the catalog that comes with this package."""
-        return type(self)(self.version, self.variant, self.tag, source=bundle().root)
+        return type(self)(self._exact, self.variant, self.tag, source=bundle().root)
 
     def __repr__(self) -> str:
-        arguments = f"version={self.version!r}, variant={self.variant!r}, tag={self.tag!r}"
+        arguments = f"version={self._exact!r}, variant={self.variant!r}, tag={self.tag!r}"
         if self.source is not None:
             arguments += f", source={without_secrets(os.fspath(self.source))!r}"
         return f"{type(self).__name__}({arguments})"
 
     def _retrieve(self, refresh: bool) -> tuple[Path, Entry]:
-        version = _installed_version(self.compiler) if self.version == "auto" else self.version
+        wanted = _installed_build(self.compiler) if self._exact == "auto" else self._exact
         source = None if self.source is None else named_source(self.source)
-        release = resolve(self.tag, source, refresh=refresh)
-        entry = release.manifest.find(self.compiler, version, self.variant)
-        try:
-            path, kind = release.retrieve(entry)
-        except (VerificationError, MissingFileError) as error:
-            if refresh or release.cache is None:
-                raise
-            try:  # the remembered manifest may be of a release that was since replaced
-                return self._retrieve(refresh=True)
-            except NetworkError:
-                raise error from None
+        minor = minor_version(wanted)
+        release, found = retrieve_entries(
+            lambda refresh: resolve(self.tag, source, refresh=refresh),
+            lambda manifest: [manifest.find(self.compiler, minor, self.variant, wanted)],
+            refresh,
+        )
+        ((entry, (path, kind)),) = found.items()
+        if wanted != minor and entry.build not in (None, wanted):
+            warn(
+                f"{release.manifest.tag} has no entry for {self.compiler} {wanted}. Using the one "
+                f"probed from {entry.build}; `ciq-catalog probe` measures your own."
+            )
         self.resolution_metadata = ResolutionMetadata(
+            compiler_build=entry.build,
             compiler=entry.compiler,
             compiler_version=entry.compiler_version,
             variant=entry.variant,
@@ -179,13 +184,14 @@ PROVIDERS: dict[str, type[CatalogSearchSpace]] = {
 
 
 def list_tags(source: str | os.PathLike[str] | None = None) -> list[str]:
-    """The tags of a catalog's search-space releases, newest first.
+    """The tags of a catalog's search-space releases, newest first, less any that is withdrawn.
 
     Args:
         source: A folder, archive, URL or repository. By default, the configured catalog.
     """
     catalog = configured_source() if source is None else named_source(source)
-    return in_order(catalog.tags(), settings.tag_prefix())[::-1]
+    withdrawn = {tag for tag, standing in catalog.withdrawals().items() if standing.reason}
+    return in_order(set(catalog.tags()) - withdrawn, settings.tag_prefix())[::-1]
 
 
 def check_variant_and_tag(variant: object, tag: object) -> None:
@@ -196,7 +202,7 @@ def check_variant_and_tag(variant: object, tag: object) -> None:
     parse_request(tag)
 
 
-def _installed_version(compiler: str) -> str:
+def _installed_build(compiler: str) -> str:
     from catalog.compilers.discovery import find
 
-    return find(compiler).version
+    return find(compiler).build

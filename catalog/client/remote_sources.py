@@ -1,6 +1,7 @@
 """Releases on a server: a catalog folder over HTTP, or a repository on GitHub."""
 
 import re
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,8 @@ from catalog.base.errors import (
 )
 from catalog.client.source import Consumer, Source, T
 from catalog.schema import documents
-from catalog.schema.manifest import INDEX
+from catalog.schema.manifest import INDEX, Index
+from catalog.schema.withdrawal import TITLE_MARK, Withdrawal, read_from_notes
 
 if TYPE_CHECKING:
     from catalog.client.http import Http
@@ -30,6 +32,7 @@ class _Listed(msgspec.Struct):
     tag_name: str
     draft: bool = False
     prerelease: bool = False
+    body: str | None = None
 
 
 class _Asset(msgspec.Struct):
@@ -39,6 +42,7 @@ class _Asset(msgspec.Struct):
 
 class _Release(msgspec.Struct):
     assets_url: str
+    body: str | None = None
 
 
 class _RemoteSource(Source):
@@ -69,6 +73,18 @@ class HttpSource(_RemoteSource):
             )
 
     def tags(self) -> list[str]:
+        return list(self._index.tags)
+
+    def withdrawals(self) -> dict[str, Withdrawal]:
+        return self._index.withdrawals or {}
+
+    def withdrawals_beside(self, tag: str, insist: bool) -> dict[str, Withdrawal]:
+        with suppress(MissingFileError, AccessError):  # a server of pinned tags needs no index
+            return self.withdrawals()
+        return {}
+
+    @cached_property
+    def _index(self) -> Index:
         from catalog.release.folder import parse_index
 
         def read(chunks: Any) -> bytes:
@@ -81,7 +97,7 @@ class HttpSource(_RemoteSource):
                 f"{self.location} has no {INDEX}. Give the URL of the folder that `ciq-catalog "
                 "mirror` made, or pin a tag."
             ) from None
-        return list(parse_index(data, f"{self.location}/{INDEX}").tags)
+        return parse_index(data, f"{self.location}/{INDEX}")
 
     def _deliver(self, tag: str, name: str, consume: Consumer[T]) -> T:
         return self._http.download(f"{self._base}/{tag}/{name}", consume)
@@ -98,16 +114,45 @@ class GitHubSource(_RemoteSource):
         self._public_tags: set[str] = set()
         self._private_assets: dict[str, dict[str, str]] = {}
         self._token_refused = False
+        self._listing: list[_Listed] | None = None
+        self._standings: dict[str, Withdrawal] = {}
 
     def tags(self) -> list[str]:
-        try:
-            releases = self._list(f"{self._api}/repos/{self.repository}/releases", _Listed)
-        except MissingFileError:
-            raise NotFoundError(
-                f"GitHub shows no repository {self.repository}. Check the name; for a private one, "
-                "set GH_TOKEN to a token that can read it."
-            ) from None
-        return [r.tag_name for r in releases if not r.draft and not r.prerelease]
+        return [release.tag_name for release in self._published() if not release.prerelease]
+
+    def withdrawals(self) -> dict[str, Withdrawal]:
+        self._published()
+        return self._standings
+
+    def withdrawals_beside(self, tag: str, insist: bool) -> dict[str, Withdrawal]:
+        if self._listing is not None:
+            return self.withdrawals()
+        if insist or tag in self._private_assets or self._title_says_withdrawn(tag):
+            return {tag: read_from_notes(self._release(tag).body)}
+        return {}
+
+    def _title_says_withdrawn(self, tag: str) -> bool:
+        """Look at the release's web page, since a pinned tag must cost no API quota."""
+        with suppress(MissingFileError, AccessError):
+            page = self._http.start_of_web_page(f"{self._web}/releases/tag/{tag}")
+            title = re.search(rb"<title>[^<]*", page)
+            return title is not None and TITLE_MARK.encode() in title[0]
+        return False
+
+    def _published(self) -> list[_Listed]:
+        if self._listing is None:
+            try:
+                listed = self._list(f"{self._api}/repos/{self.repository}/releases", _Listed)
+            except MissingFileError:
+                raise NotFoundError(
+                    f"GitHub shows no repository {self.repository}. Check the name; for a private "
+                    "one, set GH_TOKEN to a token that can read it."
+                ) from None
+            self._listing = [release for release in listed if not release.draft]
+            for release in self._listing:
+                if (standing := read_from_notes(release.body)).revision:
+                    self._standings[release.tag_name] = standing
+        return self._listing
 
     def download_asset(self, url: str, consume: Consumer[T]) -> T:
         """By the API's URL for it, which also serves private repositories and drafts."""
@@ -131,8 +176,11 @@ class GitHubSource(_RemoteSource):
         return self.download_asset(self._private_assets[tag][name], consume)
 
     def _assets(self, tag: str) -> dict[str, str]:
-        release, _ = self._get(f"{self._api}/repos/{self.repository}/releases/tags/{tag}", _Release)
-        return {asset.name: asset.url for asset in self._list(release.assets_url, _Asset)}
+        assets = self._list(self._release(tag).assets_url, _Asset)
+        return {asset.name: asset.url for asset in assets}
+
+    def _release(self, tag: str) -> _Release:
+        return self._get(f"{self._api}/repos/{self.repository}/releases/tags/{tag}", _Release)[0]
 
     def _list(self, url: str, kind: type[T]) -> list[T]:
         items: list[T] = []

@@ -1,8 +1,10 @@
 """From a requested tag to a trusted manifest, and from an entry to verified bytes."""
 
-import time
-from collections.abc import Iterable, Iterator
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,12 +13,13 @@ from catalog.base.errors import (
     CatalogError,
     MissingFileError,
     NetworkError,
-    NotFoundError,
+    StorageError,
     VerificationError,
     warn,
 )
 from catalog.client import trust
 from catalog.client.cache import Cache
+from catalog.client.latest import SEARCH_SPACES, Family, latest_tag, remembered_latest, standing
 from catalog.client.local_sources import FolderSource
 from catalog.client.locate import configured_source
 from catalog.client.source import Consumer, Source, T
@@ -36,18 +39,50 @@ class Resolved:
         self, source: Source, manifest: Manifest, data: bytes, cache: Cache | None
     ) -> None:
         self.source, self.manifest, self.cache = source, manifest, cache
-        self.pin = f"{manifest.tag}@sha256:{files.sha256(data)}"
+        self.manifest_sha256 = files.sha256(data)
+        self.pin = f"{manifest.tag}@sha256:{self.manifest_sha256}"
+        self.is_remembered = False  # whether the cache answered, and the source was not asked
 
     def retrieve(self, entry: Entry) -> tuple[Path, str]:
         """The verified asset, and the kind of place that it came from."""
-        tag, source = self.manifest.tag, self.source
-        if isinstance(source, FolderSource):
+        if isinstance(self.source, FolderSource):
             self.fetch(entry, files.sha256_chunks)
-            return source.path(tag, entry.filename), source.kind
+            return self.source.path(self.manifest.tag, entry.filename), self.source.kind
         cache = self.cache or Cache()
-        if files.has_content(cache.blob_path(entry.sha256), entry.sha256, entry.size_bytes):
-            return cache.blob_path(entry.sha256), "cache"
-        return self.fetch(entry, lambda chunks: cache.store(entry.sha256, chunks)), source.kind
+        if self.has_cached(entry):
+            return self._place(cache, entry), "cache"
+        try:
+            return self._download(cache, entry), self.source.kind
+        except StorageError as error:
+            if os.access(_nearest_folder(self._place(cache, entry)), os.W_OK):
+                raise
+            spare = _spare_cache()
+            warn(f"{error} Using {spare.root} this time.")
+            return self._download(spare, entry), self.source.kind
+
+    def has_cached(self, entry: Entry) -> bool:
+        path = self._place(self.cache or Cache(), entry)
+        return files.has_content(path, entry.sha256, entry.size_bytes)
+
+    def reason_for_withdrawal(self, ask: bool, insist: bool = False) -> str | None:
+        """Why the release is withdrawn, if it is. A source that will not say stops nothing."""
+        tag, stated = self.manifest.tag, {}
+        known = standing(self.source, tag, {}, self.cache)
+        if not ask:
+            return known.reason
+        with suppress(CatalogError):
+            stated = self.source.withdrawals_beside(tag, insist or known.reason is not None)
+        if self.cache:
+            self.cache.store_withdrawals(self.source.location, stated)
+        return standing(self.source, tag, stated, self.cache).reason
+
+    def _place(self, cache: Cache, entry: Entry) -> Path:
+        if self.manifest.pack_name:  # a recipe is reported by name, and has files beside it
+            return cache.pack_path(self.manifest_sha256, entry.filename)
+        return cache.blob_path(entry.sha256)
+
+    def _download(self, cache: Cache, entry: Entry) -> Path:
+        return self.fetch(entry, partial(cache.store, self._place(cache, entry), entry.sha256))
 
     def fetch(self, entry: Entry, consume: Consumer[T]) -> T:
         return fetch_verified(
@@ -59,35 +94,97 @@ class Resolved:
 
 
 def resolve(
-    request: str, source: Source | None = None, *, refresh: bool = False, cache: Cache | None = None
+    request: str,
+    source: Source | None = None,
+    *,
+    refresh: bool = False,
+    cache: Cache | None = None,
+    family: Family = SEARCH_SPACES,
 ) -> Resolved:
+    """Find and accept the release that a tag, a pin or `latest` means."""
     tag, pin = tags.parse_request(request)
     source = source or configured_source(tag)
     if source.kind in ("http", "github"):
         cache = cache or Cache()
-    if tag == "latest":
-        tag = _remembered_latest(source, cache, refresh) if cache else latest_tag(source)
+    open_tag = partial(_open_tag, source, cache)
+    if tag != "latest":
+        release = open_tag(tag, pin, refresh)
+    elif cache is None:
+        release = open_tag(latest_tag(source, family), pin, refresh)
+        if not (isinstance(source, FolderSource) and source.is_one_release):
+            return release
+    else:
+        try:
+            tag = remembered_latest(source, family, cache, refresh, open_tag)
+            release = open_tag(tag, pin, refresh)
+            is_stale = bool(release.reason_for_withdrawal(ask=not release.is_remembered))
+        except MissingFileError:  # the remembered release may have been pruned
+            if refresh:
+                raise
+            is_stale = True
+        if not is_stale or refresh:
+            return release
+        return resolve(request, source, refresh=True, cache=cache, family=family)
+    if reason := release.reason_for_withdrawal(ask=not release.is_remembered, insist=refresh):
+        warn(f"{release.manifest.tag} is withdrawn: {reason}")
+    return release
+
+
+def retrieve_entries(
+    resolving: Callable[[bool], Resolved],
+    choose: Callable[[Manifest], Sequence[Entry]],
+    refresh: bool,
+) -> tuple[Resolved, dict[Entry, tuple[Path, str]]]:
+    """Retrieve some entries of a release. `resolving` is told whether to ask the source again."""
+    release = resolving(refresh)
+    must_download = release.is_remembered and not all(
+        map(release.has_cached, choose(release.manifest))
+    )
+    if must_download and release.reason_for_withdrawal(False) != release.reason_for_withdrawal(
+        True
+    ):
+        release = resolving(False)
+    try:
+        return release, {entry: release.retrieve(entry) for entry in choose(release.manifest)}
+    except (VerificationError, MissingFileError) as error:
+        if refresh or release.cache is None:
+            raise
+        try:  # the remembered manifest may be of a release that was since replaced or pruned
+            return retrieve_entries(resolving, choose, refresh=True)
+        except NetworkError:
+            raise error from None
+
+
+def _open_tag(
+    source: Source, cache: Cache | None, tag: str, pin: str | None = None, refresh: bool = False
+) -> Resolved:
     if cache and not refresh and (stored := cache.manifest(source.location, tag)):
         try:
-            return Resolved(source, accept(source, tag, pin, *stored), stored[0], cache)
+            release = Resolved(source, _accept(source, tag, pin, *stored), stored[0], cache)
         except VerificationError:
             if settings.offline():  # else the source may have a signature that the cache lacks
                 raise
+        else:
+            release.is_remembered = True
+            return release
     data = read_manifest(source, tag)
     signature = source.read(tag, SIGNATURE) if settings.trusted_keys() else None
-    manifest = accept(source, tag, pin, data, signature)
+    manifest = _accept(source, tag, pin, data, signature)
     if cache:
         cache.store_manifest(source.location, tag, data, signature)
     return Resolved(source, manifest, data, cache)
 
 
-def accept(
+def keys_for(source: Source) -> Path | None:
+    # The bundle is as trustworthy as the code that would check it.
+    return None if source.kind == "bundle" else settings.trusted_keys()
+
+
+def _accept(
     source: Source, tag: str, pin: str | None, data: bytes, signature: bytes | None
 ) -> Manifest:
-    # The bundle is as trustworthy as the code that would check it.
-    keys = None if source.kind == "bundle" else settings.trusted_keys()
     return trust.accept_manifest(
-        data, signature, tag=tag, pin=pin, keys=keys, origin=source.location
+        data, signature, tag=tag, pin=pin, keys=keys_for(source), origin=source.location
     )
 
 
@@ -102,18 +199,6 @@ def read_manifest(source: Source, tag: str) -> bytes:
         with suppress(CatalogError):
             advice = f"It has {', '.join(sorted(source.tags())[-10:])}"
     raise MissingFileError(f"There is no such tag as {tag} in {source.location}. {advice}.")
-
-
-def latest_tag(source: Source) -> str:
-    offered, prefix = source.tags(), settings.tag_prefix()
-    if isinstance(source, FolderSource) and source.is_one_release:
-        return offered[0]
-    if family := tags.in_order(offered, prefix):
-        return family[-1]
-    raise NotFoundError(
-        f"{source.location} has no published release tagged {prefix}YYYY.MM.DD. Pin a tag, or set "
-        "CIQ_SS_TAG_PREFIX."
-    )
 
 
 def fetch_verified(
@@ -138,22 +223,16 @@ def load_asset(path: Path, entry: Entry) -> "StoredSpace":
     return decode_space(data, entry.filename)
 
 
-def _remembered_latest(source: Source, cache: Cache, refresh: bool) -> str:
-    prefix = settings.tag_prefix()
-    known = cache.latest(source.location, prefix)
-    if known and not refresh and 0 <= time.time() - known.asked_at < settings.latest_ttl_seconds():
-        return known.tag
-    try:
-        tag = latest_tag(source)
-    except NetworkError as error:
-        if known is None or refresh:
-            raise
-        warn(f"Using {known.tag}, the latest tag when last asked. {error}")
-        return known.tag
-    # Remembered only once its manifest is here, so that the fallback above can work.
-    resolve(tag, source, cache=cache)
-    cache.store_latest(source.location, prefix, tag)
-    return tag
+def _nearest_folder(path: Path) -> Path:
+    return next(folder for folder in path.parents if os.path.exists(folder))  # noqa: PTH110
+
+
+@functools.cache
+def _spare_cache() -> Cache:
+    """It outlives this process, since `fetch` prints a path in it."""
+    import tempfile
+
+    return Cache(Path(tempfile.mkdtemp(prefix="ciq-cache-")))
 
 
 def _with_progress(chunks: Iterable[bytes], name: str, size: int) -> Iterator[bytes]:

@@ -7,6 +7,7 @@ from typing import TypeVar
 from catalog.base import files, limits
 from catalog.base.errors import InputError, MissingFileError
 from catalog.schema.tags import is_safe_name
+from catalog.schema.withdrawal import Withdrawal
 
 T = TypeVar("T")
 Consumer = Callable[[Iterable[bytes]], T]
@@ -19,6 +20,14 @@ class Source(ABC):
     @abstractmethod
     def tags(self) -> list[str]:
         """The releases that count for `latest`, in any order."""
+
+    @abstractmethod
+    def withdrawals(self) -> dict[str, Withdrawal]:
+        """The standing of each release that was ever withdrawn."""
+
+    def withdrawals_beside(self, tag: str, insist: bool) -> dict[str, Withdrawal]:
+        """As much as a request for one tag can learn of them. Unless it insists, that is free."""
+        return self.withdrawals()
 
     @abstractmethod
     def _deliver(self, tag: str, name: str, consume: Consumer[T]) -> T:

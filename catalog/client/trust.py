@@ -19,15 +19,7 @@ def accept_manifest(
     origin: str,
 ) -> Manifest:
     name = f"{tag} from {origin}"
-    if pin and (digest := files.sha256(data)) != pin:
-        raise VerificationError(
-            f"The manifest of {name} has sha256:{digest}, not the pinned sha256:{pin}. Even a "
-            "change of line ends does that. Check the pin and the source."
-        )
-    if keys:
-        from catalog.release.signing import signer
-
-        signer(data, signature, keys, name)
+    vouch(data, signature, pin, keys, name)
     manifest = parse_manifest(data, f"{MANIFEST} of {name}")
     if manifest.tag != tag:
         raise VerificationError(
@@ -35,6 +27,22 @@ def accept_manifest(
             "Ask for it under its own tag, or repair the source."
         )
     return manifest
+
+
+def vouch(
+    data: bytes, signature: bytes | None, pin: str | None, keys: Path | None, name: str
+) -> str | None:
+    """Hold a table of contents to its pin and to the trusted keys, and return who signed it."""
+    if pin and (digest := files.sha256(data)) != pin:
+        raise VerificationError(
+            f"The manifest of {name} has sha256:{digest}, not the pinned sha256:{pin}. Even a "
+            "change of line ends does that. Check the pin and the source."
+        )
+    if keys is None:
+        return None
+    from catalog.release.signing import signer
+
+    return signer(data, signature, keys, name)
 
 
 def verified(chunks: Iterable[bytes], name: str, sha256: str, size: int | None) -> Iterator[bytes]:

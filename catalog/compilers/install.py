@@ -3,10 +3,11 @@
 import re
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from catalog.base import files, limits, processes, progress, settings
-from catalog.base.errors import CompilerError, StorageError
+from catalog.base.errors import CompilerError, StorageError, warn
 from catalog.compilers import discovery, nvcc, nvrtc, ptxas, tileiras
 from catalog.compilers.compiler import Compiler, toolkit_root
 from catalog.compilers.discovery import identify
@@ -50,17 +51,21 @@ def install(name: str, version: str, wheels: Path | None = None) -> Compiler:
     return _only(name, target)
 
 
-def download(name: str, version: str, folder: Path) -> None:
+def download(
+    name: str, version: str, folder: Path, pip_options: Sequence[str] = (), also: Sequence[str] = ()
+) -> None:
+    """Download a compiler's wheels, and those of the requirements in `also`."""
     major = int(version.split(".")[0])
     if name == "nvcc" and major < _FIRST_UNSUFFIXED:
         raise CompilerError(f"No wheel holds nvcc {version}. Download nvcc 13, or ptxas {version}.")
-    wanted = requirements(_kit(name, major), version)
+    wanted = [*requirements(_kit(name, major), version), *also]
     command = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:"]
     with (
         progress.bar(f"Downloading {name} {version} into {folder}", None),
         files.scratch_folder() as scratch,
     ):
-        _run_installer("pip", [*command, "--dest", str(folder), *wanted], wanted[0], scratch)
+        command += [*pip_options, "--dest", str(folder), "--", *wanted]
+        _run_installer("pip", command, " ".join(wanted), scratch)
 
 
 def _kit(name: str, major: int) -> str:
@@ -82,14 +87,31 @@ def wheel_name(name: str, major: int) -> str:
     return wheel if major >= _FIRST_UNSUFFIXED else f"{wheel}-cu{major}"
 
 
-def offered_builds(name: str) -> list[str]:
-    """The current builds that the user's package index offers, oldest first."""
-    wheel = wheel_name(name, _FIRST_UNSUFFIXED)
-    finished = processes.run([sys.executable, "-m", "pip", "index", "versions", wheel])
-    listing = re.search(r"Available versions: (.*)", finished.stdout)
-    if not listing:
-        raise CompilerError(f"pip could not list {wheel}: it {finished.failure}\nCheck its index.")
-    return sorted(re.findall(r"\b\d+\.\d+\.\d+(?=,|$)", listing[1].strip()), key=natural_key)
+def offered_builds(name: str, held: Sequence[str]) -> list[str]:
+    """The builds on the user's package index, oldest first: current ones, and any beside `held`."""
+    majors = {int(build.split(".")[0]) for build in held if name != "nvcc"}  # no wheel has nvcc 12
+    current, builds = wheel_name(name, _FIRST_UNSUFFIXED), []
+    for wheel in sorted({current, *(wheel_name(name, major) for major in majors)}):
+        finished = processes.run([sys.executable, "-m", "pip", "index", "versions", wheel])
+        if listing := re.search(r"Available versions: (.*)", finished.stdout):
+            builds += re.findall(r"\b\d+\.\d+\.\d+(?=,|$)", listing[1].strip())
+        elif wheel == current:
+            raise CompilerError(
+                f"pip could not list {wheel}: it {finished.failure}\nCheck its index."
+            )
+    return sorted(builds, key=natural_key)
+
+
+def can_install(name: str, build: str) -> bool:
+    """Whether pip finds a build together with the companions that it needs."""
+    wanted = requirements(_kit(name, int(build.split(".")[0])), build)
+    options = ["--quiet", "--dry-run", "--ignore-installed", "--only-binary=:all:"]
+    command = [sys.executable, "-m", "pip", "install", *options, *wanted]
+    variables = {"PIP_REQUIRE_VIRTUALENV": "0"}
+    finished = processes.run(command, env=variables, timeout=limits.INSTALL_SECONDS)
+    if not finished.ok:
+        warn(f"{name} {build} is on the index, but pip cannot install it with its companions.")
+    return finished.ok
 
 
 def _present(name: str, kit: str, version: str) -> Compiler | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from catalog.base import files
 from catalog.base.errors import InputError, TuningError, warn
+from catalog.client.packs import retrieve_pack
 from catalog.code.cubin import Cubin
 from catalog.compilers.compiler import Compiler
 from catalog.compilers.ptxas import PtxasInput
@@ -13,16 +14,19 @@ from catalog.controls import rendering
 from catalog.jobs.options import SearchOptions
 from catalog.recipes.applying import apply_recipes
 from catalog.recipes.notices import report
-from catalog.recipes.reading import read_recipes
+from catalog.recipes.reading import read_recipe, read_recipes
 from catalog.schema.recipe import Recipe, Tool
+from catalog.schema.tags import names_pack
 
 RecipeSource = Recipe | str | os.PathLike[str]
 
 
 def load_recipes(source: RecipeSource, strict: bool) -> dict[Path, Recipe]:
-    """The recipes that an adapter is given: a result's own, a file, or a folder of files."""
+    """The recipes that an adapter is given: a result's own, a file, a folder or a pack."""
     if isinstance(source, Recipe):
         return {Path("The recipe"): source}
+    if names_pack(source):
+        return {path: read_recipe(path) for path in retrieve_pack(os.fspath(source)).recipes}
     return read_recipes(files.expand_user(source), strict)
 
 

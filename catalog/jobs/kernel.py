@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from catalog.base import files, processes
 from catalog.base.errors import InputError
+from catalog.client.packs import retrieve_pack
 from catalog.compilers import discovery, ptxas
 from catalog.compilers.compiler import Compiler
 from catalog.compilers.program import Program
@@ -18,6 +19,7 @@ from catalog.jobs.job import Job
 from catalog.jobs.options import KernelOptions, comma_separated
 from catalog.recipes import acf
 from catalog.schema.recipe import Origin
+from catalog.schema.tags import names_pack
 from catalog.schema.versions import parse_version
 from catalog.tuner.meters.meter import Meter
 from catalog.tuner.meters.ray_cluster import Cluster, ClusterMeter
@@ -159,7 +161,15 @@ def _acfs(assembler: Compiler, options: KernelOptions) -> dict[str, bytes]:
         )
     if options.acf and not ptxas.supports_acf(assembler):
         raise InputError(f"{assembler} does not support --apply-controls. Use ptxas 13.3 or later.")
-    return acf.collect(map(files.expand_user, options.acf))
+    paths = []
+    for given in options.acf:
+        if not names_pack(given):
+            paths.append(files.expand_user(given))
+        elif packed := retrieve_pack(str(given)).acfs:
+            paths += packed
+        else:
+            raise InputError(f"{given} holds no controls file. Give its recipes to `exec`.")
+    return acf.collect(paths)
 
 
 def _cluster(options: KernelOptions) -> AbstractContextManager[Cluster | None]:

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import msgspec
 
-from catalog.base import files
+from catalog.base import files, settings
 from catalog.base.errors import ClosedFormatError, InputError, NoEntryError, warn
 from catalog.client.providers import PROVIDERS, CatalogSearchSpace, Provider
 from catalog.compilers.compiler import Compiler
@@ -25,7 +25,7 @@ def load(provider: Provider | StoredSpace) -> Found:
         space = provider.load()
     except ClosedFormatError:
         # A site may point the variables at NVIDIA's catalog, for another tuner's sake.
-        if not isinstance(provider, CatalogSearchSpace) or provider.tag != "latest":
+        if not isinstance(provider, CatalogSearchSpace) or not _may_step_aside(provider):
             raise
         warn("The configured catalog holds closed-format assets. Using the bundled catalog.")
         provider = provider.in_bundle()
@@ -37,8 +37,8 @@ def load(provider: Provider | StoredSpace) -> Found:
 
 def for_compiler(compiler: Compiler, variant: str = "default", tag: str = "latest") -> Found:
     """A compiler's space: from the configured catalog, else from the bundle, else by probing."""
-    provider = PROVIDERS[compiler.name](compiler.version, variant, tag)
-    if provider.tag != "latest":
+    provider = PROVIDERS[compiler.name](compiler.build, variant, tag)
+    if not _may_step_aside(provider):
         return load(provider)
     with suppress(NoEntryError):
         return load(provider)
@@ -58,6 +58,10 @@ def for_compiler(compiler: Compiler, variant: str = "default", tag: str = "lates
         "Probing it, once."
     )
     return load(variant_of(probe(compiler), provider.variant))
+
+
+def _may_step_aside(provider: CatalogSearchSpace) -> bool:
+    return provider.tag == "latest" and not settings.site_only()
 
 
 def _content_hash(space: StoredSpace) -> str:

@@ -32,6 +32,7 @@ class RemoteRelease(msgspec.Struct, frozen=True):
     draft: bool
     prerelease: bool
     body: str | None = None
+    name: str | None = None
 
 
 class RemoteAsset(msgspec.Struct, frozen=True):
@@ -44,6 +45,21 @@ class RemoteAsset(msgspec.Struct, frozen=True):
 
 class ConflictError(PublishError):
     """GitHub's state is not what we last saw: something is gone, or exists already."""
+
+
+def until_settled(step: Callable[[], T]) -> T:
+    """Run a step again after a failed write. It must start from what GitHub then holds."""
+    for attempt in itertools.count():
+        try:
+            return step()
+        except ConflictError as error:
+            if attempt + 1 >= limits.PUBLISHER_TRIES:
+                raise PublishError(
+                    f"{error} Check for another publisher, then run this again."
+                ) from None
+        except retries.TransientError as error:
+            retries.pause(error, attempt, limits.PUBLISHER_TRIES, limits.PUBLISHER_WAIT_SECONDS)
+    raise AssertionError
 
 
 class _Session(TokenSession, GitHubSession):  # type: ignore[misc]
@@ -124,9 +140,12 @@ class Repository:
     def publish(
         self, release: RemoteRelease, prerelease: bool, target: str | None
     ) -> RemoteRelease:
-        # github3.py lacks make_latest. Without tag_name, GitHub may drop the draft's tag.
-        change = {"tag_name": release.tag_name, "draft": False, "make_latest": "false"}
-        change |= {"prerelease": prerelease, **({"target_commitish": target} if target else {})}
+        commit = {"target_commitish": target} if target else {}
+        return self.edit(release, draft=False, prerelease=prerelease, make_latest="false", **commit)
+
+    def edit(self, release: RemoteRelease, **fields: object) -> RemoteRelease:
+        # github3.py lacks make_latest. Without tag_name, GitHub may drop a draft's tag.
+        change = {"tag_name": release.tag_name, **fields} if release.draft else fields
         answer = self._write(lambda: _checked(self._session.patch(release.url, json=change)))
         return self._release(answer.json())
 

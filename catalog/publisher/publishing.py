@@ -1,24 +1,26 @@
 """Publish a release folder. Run again after any failure, it finishes the job."""
 
-import itertools
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from catalog.base import files, limits, settings
-from catalog.base.errors import CatalogError, MissingFileError, PublishError
+from catalog.base.errors import CatalogError, MissingFileError, PublishError, warn
 from catalog.client import resolution, retries, trust
 from catalog.client.cache import Cache
 from catalog.client.remote_sources import GitHubSource
 from catalog.publisher.drafts import Drafts
-from catalog.publisher.github import ConflictError, RemoteRelease, Repository
-from catalog.release.folder import Release, newest_in, open_release
+from catalog.publisher.github import ConflictError, RemoteRelease, Repository, until_settled
+from catalog.release import withdrawals
+from catalog.release.folder import Release, contents_name, open_release, tags_in
 from catalog.release.notes import release_notes
 from catalog.schema import tags
+from catalog.schema.manifest import signature_of
+from catalog.schema.withdrawal import read_from_notes
 
 
 class Publication(msgspec.Struct, frozen=True):
@@ -29,6 +31,8 @@ class Publication(msgspec.Struct, frozen=True):
     url: str | None
     uploads: tuple[str, ...] = ()
     notes: str = ""
+    promoted: bool = False  # it was a prerelease before
+    others: tuple["Publication", ...] = ()  # a catalog folder's other unpublished releases
 
 
 def publish(
@@ -40,9 +44,40 @@ def publish(
     prerelease: bool = False,
     target: str | None = None,
     allow_removals: bool = False,
+    notes: str | None = None,
 ) -> Publication:
-    """Publish a release folder, or a catalog folder's latest, to `owner/name` on GitHub."""
-    release = open_release(newest_in(files.expand_user(folder)))
+    """Publish a release folder to `owner/name` on GitHub.
+
+    Of a catalog folder, every release is published that is neither there yet nor withdrawn. The
+    result is then the latest one's, and so are the `notes`, which go before the generated ones.
+    """
+    *others, latest = _release_folders(files.expand_user(folder))
+    release = _publishable(latest)
+    notes = files.storable(notes or "").replace("\r\n", "\n").strip()
+    if len(notes) > limits.NOTES_CHARACTERS:
+        raise PublishError(f"Notes may have {limits.NOTES_CHARACTERS:,} characters. Shorten them.")
+    repository = Repository(repo)
+    options = _Options(dry_run, draft, prerelease, target, allow_removals, notes="")
+    there = {each.tag_name for each in repository.releases() if not each.draft} if others else ()
+    waiting = [_publishable(other) for other in others if other.name not in there]
+    with files.scratch_folder() as scratch:
+        done = [until_settled(_Run(each, repository, options, scratch).advance) for each in waiting]
+        last = _Run(release, repository, replace(options, notes=notes), scratch)
+        return msgspec.structs.replace(until_settled(last.advance), others=tuple(done))
+
+
+def _release_folders(root: Path) -> list[Path]:
+    """A catalog folder's releases, with the latest last. Any other folder stands for itself."""
+    held = [] if contents_name(root) else tags.spaces_then_packs(tags_in(root))
+    usable = [tag for tag in held if not withdrawals.of_release(root, tag).reason]
+    if held and not usable:
+        raise PublishError(f"Every release in {root} is withdrawn. Build another.")
+    usable.sort(key=lambda tag: not tags.is_pack(tag))
+    return [root / tag for tag in usable] or [root]
+
+
+def _publishable(folder: Path) -> Release:
+    release = open_release(folder)
     if problems := tags.portability_problems(release.digests):
         raise PublishError(
             f"Cannot publish {folder}: {'; '.join(problems)}. Build it with other names."
@@ -51,9 +86,7 @@ def publish(
         raise PublishError(
             f"GitHub takes {limits.RELEASE_FILES:,} files in a release. Split this one."
         )
-    with files.scratch_folder() as scratch:
-        options = _Options(dry_run, draft, prerelease, target, allow_removals)
-        return _Run(release, Repository(repo), options, scratch).finish()
+    return release
 
 
 @dataclass(frozen=True)
@@ -63,6 +96,7 @@ class _Options:
     prerelease: bool
     target: str | None
     allow_removals: bool
+    notes: str
 
 
 class _Run:
@@ -73,23 +107,10 @@ class _Run:
         self.tag, self.scratch = release.manifest.tag, scratch
         self.drafts = Drafts(repository, release)
         self.uploads: list[str] = []
-        self.sent_publication = False
+        self.sent_publication = self.sent_promotion = False
 
-    def finish(self) -> Publication:
-        """After a failed write, start again from what GitHub then holds."""
-        for attempt in itertools.count():
-            try:
-                return self._advance()
-            except ConflictError as error:
-                if attempt + 1 >= limits.PUBLISHER_TRIES:
-                    raise PublishError(
-                        f"{error} Check for another publisher, then run this again."
-                    ) from None
-            except retries.TransientError as error:
-                retries.pause(error, attempt, limits.PUBLISHER_TRIES, limits.PUBLISHER_WAIT_SECONDS)
-        raise AssertionError
-
-    def _advance(self) -> Publication:
+    def advance(self) -> Publication:
+        """Do what remains to be done, going by what GitHub holds now."""
         if holder := self.repository.published(self.tag):
             return self._conclude(holder)
         notes, options = self._notes(), self.options
@@ -101,6 +122,7 @@ class _Run:
             )
         draft = draft or self.drafts.create(notes, options.prerelease, options.target)
         self.uploads += self.drafts.fill(draft)
+        draft = self._with_own_notes(draft)
         if options.draft:
             return Publication("draft", self.tag, draft.html_url, tuple(self.uploads), notes)
         if (current := self.repository.reread(draft)).draft:
@@ -113,18 +135,61 @@ class _Run:
     def _conclude(self, holder: RemoteRelease) -> Publication:
         if not self.options.dry_run:
             self.drafts.remove_abandoned(holder)
-        if different := self.drafts.missing(holder):
+        different = self.drafts.missing(holder)
+        if different == [signature_of(self.release.contents_name)]:
+            warn(f"{self.tag} keeps the signature that it was published with, or its lack of one.")
+        elif different:
             taken = [release.tag_name for release in self.repository.releases()]
             raise PublishError(
                 f"{self.repository.name} already has a different release under {self.tag} (it "
                 f"differs in {', '.join(different[-3:])}), and a published release is never "
                 f"altered. Build this one as {tags.next_tag(self.tag, taken)}."
             )
+        if reason := read_from_notes(holder.body).reason:
+            warn(f"{self.tag} stays withdrawn ({reason}). `withdraw --undo` puts it back.")
         self._fetch_everything(holder)
-        state: Literal["published", "unchanged"] = (
-            "published" if self.sent_publication else "unchanged"
+        if holder.prerelease and not self.options.prerelease:
+            if self.sent_publication or self.options.draft:
+                warn(
+                    f"{self.tag} is a prerelease. Publish it again, without --draft, to promote it."
+                )
+            else:
+                self._notes()  # refuses removals, which now would reach users of `latest`
+                if self.options.dry_run:
+                    return Publication("planned", self.tag, holder.html_url, promoted=True)
+                holder = self._promote(holder)
+        if not self.options.dry_run:
+            holder = self._with_own_notes(holder)
+        return Publication(
+            "published" if self.sent_publication or self.sent_promotion else "unchanged",
+            self.tag,
+            holder.html_url,
+            tuple(self.uploads),
+            holder.body or "",
+            promoted=self.sent_promotion,
         )
-        return Publication(state, self.tag, holder.html_url, tuple(self.uploads), holder.body or "")
+
+    def _promote(self, holder: RemoteRelease) -> RemoteRelease:
+        self.sent_promotion, refusal = True, "It left the release as it was."
+        try:
+            holder = self.repository.edit(holder, prerelease=False, make_latest="false")
+        except ConflictError:
+            raise
+        except PublishError as error:
+            refusal = str(error).splitlines()[0]
+        if holder.prerelease:
+            raise PublishError(
+                f"GitHub did not promote the prerelease {self.tag}. {refusal}\nIf it is immutable, "
+                f"build it again as {tags.next_tag(self.tag)}, and publish that."
+            )
+        return holder
+
+    def _with_own_notes(self, remote: RemoteRelease) -> RemoteRelease:
+        """Add the maintainer's notes to a release that an earlier run made without them."""
+        body = (remote.body or "").replace("\r\n", "\n")
+        if self.options.notes in body:
+            return remote
+        return self.repository.edit(remote, body=f"{self.options.notes}\n\n{body}")
 
     def _notes(self) -> str:
         previous = self._previous()
@@ -137,24 +202,30 @@ class _Run:
                 f"{previous.manifest.tag} has entries that this release lacks, which would break "
                 f"users of `latest`: {', '.join(dropped)}. Add them, or give --allow-removals."
             )
-        return release_notes(self.release, previous)
+        return f"{self.options.notes}\n\n{release_notes(self.release, previous)}".lstrip()
 
     def _previous(self) -> resolution.Resolved | None:
         published = [
-            r.tag_name for r in self.repository.releases() if not r.draft and not r.prerelease
+            each.tag_name
+            for each in self.repository.releases()
+            if not (each.draft or each.prerelease or read_from_notes(each.body).reason)
         ]
         family = tags.in_order([*published, self.tag], settings.tag_prefix())
         for tag in reversed(family[: family.index(self.tag)] if self.tag in family else []):
             with suppress(MissingFileError):  # a release without a manifest is none of ours
-                return self._resolve(tag, None)
+                return self._resolve(tag)
         return None
 
     def _fetch_everything(self, holder: RemoteRelease) -> None:
         """As a user would, with an empty cache."""
         try:
-            fetched = self._resolve(self.tag, self.release.manifest_sha256)
-            for entry in fetched.manifest.entries:
-                fetched.fetch(entry, files.sha256_chunks)
+            source = GitHubSource(self.repository.name)
+            for name, digest in self.release.digests.items():
+                if name != signature_of(self.release.contents_name):
+                    size = (self.release.folder / name).stat().st_size
+                    resolution.fetch_verified(
+                        source, self.tag, name, digest, size, files.sha256_chunks
+                    )
         except CatalogError as error:
             message = (
                 f"{holder.html_url} is published, but fetching it failed. "
@@ -164,11 +235,11 @@ class _Run:
             kind = retries.TransientError if isinstance(error, MissingFileError) else PublishError
             raise kind(message) from None
 
-    def _resolve(self, tag: str, pin: str | None) -> resolution.Resolved:
+    def _resolve(self, tag: str) -> resolution.Resolved:
         """Without this user's trusted keys, which say nothing about what is published."""
         source = GitHubSource(self.repository.name)
         data = resolution.read_manifest(source, tag)
         manifest = trust.accept_manifest(
-            data, None, tag=tag, pin=pin, keys=None, origin=source.location
+            data, None, tag=tag, pin=None, keys=None, origin=source.location
         )
         return resolution.Resolved(source, manifest, data, Cache(self.scratch))

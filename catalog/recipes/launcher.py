@@ -29,10 +29,15 @@ if TYPE_CHECKING:
     from catalog.compilers.toolkit import Toolkit
 
 
-def launch(recipes_path: Path, words: Sequence[str], strict: bool) -> int:
-    """Run a command, and return its exit status. A signal that ended it is a negative status."""
+def launch(
+    recipes_path: Path, words: Sequence[str], strict: bool, chosen: Sequence[Path] | None = None
+) -> int:
+    """Run a command, and return its exit status. A signal that ended it is a negative status.
+
+    `chosen` limits a folder of recipes to these files.
+    """
     environment = transparent.callers_environment()
-    recipes = read_unchecked_recipes(recipes_path, strict)
+    recipes = read_unchecked_recipes(recipes_path, strict, chosen)
     command = NvccCommand.find_in(words, Path.cwd(), environment)
     if command is None:
         _report_hidden_nvcc(recipes, words, strict)

@@ -1,6 +1,7 @@
 """Read recipe files. One that could put text of its own into a build is refused here."""
 
 import difflib
+from collections.abc import Sequence
 from pathlib import Path
 
 from catalog.base import files
@@ -41,10 +42,12 @@ def check_controls(recipe: Recipe, path: Path) -> Recipe:
     return recipe
 
 
-def read_unchecked_recipes(path: Path, strict: bool) -> dict[Path, Recipe]:
+def read_unchecked_recipes(
+    path: Path, strict: bool, chosen: Sequence[Path] | None = None
+) -> dict[Path, Recipe]:
     """As `read_recipes`, for a caller that will `check_controls` of those that it uses."""
     is_folder, recipes = path.is_dir(), {}
-    for file in _json_files(path) if is_folder else [path]:
+    for file in chosen or (_json_files(path) if is_folder else [path]):
         try:
             if recipe := _read_if_recipe(file) if is_folder else _read_required(file):
                 recipes[file] = recipe

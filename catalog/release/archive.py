@@ -5,12 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from catalog.base import files
-from catalog.release.folder import Release
+from catalog.release.folder import Release, render_index
+from catalog.release.withdrawals import imported_name
 from catalog.schema import documents
-from catalog.schema.manifest import INDEX, Index
+from catalog.schema.manifest import INDEX
+from catalog.schema.withdrawal import Withdrawal
 
 
-def write_archive(path: Path, releases: Sequence[Release]) -> None:
+def write_archive(
+    path: Path, releases: Sequence[Release], standings: dict[str, Withdrawal]
+) -> None:
     """The same releases give the same bytes, and unzipping them gives a catalog folder."""
     with files.output(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         for release in releases:
@@ -19,8 +23,10 @@ def write_archive(path: Path, releases: Sequence[Release]) -> None:
                     _member(f"{release.manifest.tag}/{name}"), "w", force_zip64=True
                 ) as out:
                     out.writelines(files.read_chunks(release.folder / name))
-        index = Index(tags=tuple(release.manifest.tag for release in releases))
-        archive.writestr(_member(INDEX), documents.to_json(index))
+        for tag, withdrawal in standings.items():
+            archive.writestr(_member(imported_name(tag)), documents.to_json(withdrawal))
+        index = render_index((release.manifest.tag for release in releases), standings)
+        archive.writestr(_member(INDEX), index)
 
 
 def _member(name: str) -> zipfile.ZipInfo:

@@ -13,13 +13,16 @@ def render(digests: Mapping[str, str]) -> bytes:
 
 
 def review(
-    data: bytes, manifest: Manifest, manifest_sha256: str
+    data: bytes, manifest: Manifest, manifest_sha256: str | None
 ) -> tuple[dict[str, str], list[str]]:
-    """The files that it lists beyond the manifest's, and all that is wrong with it."""
+    """The files that it lists beyond the manifest's, and all that is wrong with it.
+
+    A foreign release has no manifest file, and so no hash of one.
+    """
     if data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return {}, [f"{CHECKSUMS} has a byte-order mark, which sha256sum cannot read: remove it"]
     assets = {entry.filename: entry.sha256 for entry in manifest.entries}
-    expected = {**assets, MANIFEST: manifest_sha256}
+    expected = {**assets, MANIFEST: manifest_sha256} if manifest_sha256 else {}
     listed: dict[str, str] = {}
     problems = []
     for number, line in enumerate(data.decode(errors="replace").splitlines(), start=1):
@@ -34,9 +37,10 @@ def review(
         else:
             listed[row[2]] = row[1].lower()
     problems += [f"{CHECKSUMS} does not list {name}" for name in assets if name not in listed]
-    return {
-        n: digest for n, digest in listed.items() if n not in assets and n != MANIFEST
-    }, problems
+    if manifest_sha256 is None and (MANIFEST in listed or not listed):
+        problems.append(f"there is no {MANIFEST}, and {CHECKSUMS} lists that, or nothing")
+    others = {name: listed[name] for name in listed if name not in assets and name != MANIFEST}
+    return others, problems
 
 
 def _hint(name: str) -> str:

@@ -1,11 +1,13 @@
 """Release folders and catalog folders: write them whole, and check them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from catalog.base import files, limits, settings
+import msgspec
+
+from catalog.base import files, limits
 from catalog.base.errors import (
     CatalogError,
     InputError,
@@ -13,22 +15,23 @@ from catalog.base.errors import (
     StorageError,
     VerificationError,
 )
-from catalog.release import checksums
+from catalog.release import checksums, withdrawals
 from catalog.schema import documents, tags
 from catalog.schema.manifest import (
     CHECKSUMS,
     INDEX,
     MANIFEST,
     OPEN_FORMAT,
-    SIGNATURE,
     Entry,
     Index,
     Manifest,
     manifest_problems,
     parse_manifest,
+    signature_of,
 )
 from catalog.schema.space import StoredSpace, decode_space
 from catalog.schema.versions import natural_key
+from catalog.schema.withdrawal import Withdrawal
 
 _RESTORE = "Build it again, or restore it with `ciq-catalog mirror`."
 
@@ -39,11 +42,16 @@ class Release:
 
     folder: Path
     manifest: Manifest
-    digests: dict[str, str]  # of every file, with the manifest last
+    digests: dict[str, str]  # of every file, with the table of contents last
+    contents_name: str = MANIFEST  # that table, which a pin or a signature covers
 
     @property
     def manifest_sha256(self) -> str:
-        return self.digests[MANIFEST]
+        return self.digests[self.contents_name]
+
+    @property
+    def pin(self) -> str:
+        return f"{self.manifest.tag}@sha256:{self.manifest_sha256}"
 
     def load(self, entry: Entry) -> StoredSpace:
         return read_space(self.folder / entry.filename)
@@ -53,36 +61,49 @@ def read_space(path: Path) -> StoredSpace:
     return decode_space(files.read_bytes(path, limits.SEARCH_SPACE_BYTES), path)
 
 
+def contents_name(folder: Path) -> str | None:
+    """The name of a release folder's table of contents. Any other folder has none."""
+    if (folder / MANIFEST).exists():
+        return MANIFEST
+    is_foreign = tags.may_be_foreign(folder.absolute().name) and (folder / CHECKSUMS).exists()
+    return CHECKSUMS if is_foreign else None
+
+
 def open_release(folder: Path) -> Release:
     """Verify a release folder, and report every problem at once."""
-    if not (folder / MANIFEST).is_file():
+    name = contents_name(folder)
+    if name is None:
         inside = [str(folder / tag) for tag in tags_in(folder)]
         advice = f"Give one release, such as {inside[-1]}." if inside else "Check the path."
         raise MissingFileError(f"{folder} is not a release folder: it has no {MANIFEST}. {advice}")
-    data = files.read_bytes(folder / MANIFEST)
-    manifest = parse_manifest(data, folder / MANIFEST)
+    data = files.read_bytes(folder / name)
+    if name == MANIFEST:
+        manifest, manifest_sha256 = parse_manifest(data, folder / MANIFEST), files.sha256(data)
+    else:
+        manifest, manifest_sha256 = Manifest.of_foreign_release(folder.absolute().name), None
     problems = [problem for entry in manifest.entries if (problem := _asset_problem(folder, entry))]
     digests = {entry.filename: entry.sha256 for entry in manifest.entries}
     if (folder / CHECKSUMS).exists():
         listing = files.read_bytes(folder / CHECKSUMS)
-        others, wrong = checksums.review(listing, manifest, files.sha256(data))
+        others, wrong = checksums.review(listing, manifest, manifest_sha256)
         problems += wrong + [
-            f"{name} is missing, or does not have the hash in {CHECKSUMS}"
-            for name, digest in others.items()
-            if not files.has_content(folder / name, digest)
+            f"{other} is missing, or does not have the hash in {CHECKSUMS}"
+            for other, digest in others.items()
+            if not files.has_content(folder / other, digest)
         ]
         digests |= {**others, CHECKSUMS: files.sha256(listing)}
     if problems:
         raise VerificationError.listing(folder, problems, _RESTORE)
-    if (folder / SIGNATURE).exists():
-        digests[SIGNATURE] = files.sha256_file(folder / SIGNATURE)
-    return Release(folder, manifest, {**digests, MANIFEST: files.sha256(data)})
+    if (signature := folder / signature_of(name)).exists():
+        digests[signature.name] = files.sha256_file(signature)
+    digests.pop(name, None)
+    return Release(folder, manifest, {**digests, name: files.sha256(data)}, name)
 
 
-def open_catalog(root: Path) -> list[Release]:
+def open_catalog(root: Path, check_index: bool = True) -> list[Release]:
     """Verify one release folder, or all of a catalog folder."""
     names = tags_in(root)
-    if (root / MANIFEST).exists() or not names:
+    if contents_name(root) or not names:
         return [open_release(root)]
     releases, problems = [], []
     for tag in names:
@@ -92,23 +113,16 @@ def open_catalog(root: Path) -> list[Release]:
                 problems.append(f"the folder {tag} holds the release {releases[-1].manifest.tag}")
         except CatalogError as error:
             problems.append(str(error).removesuffix(f"\n{_RESTORE}").replace("\n", "\n  "))
-    if (root / INDEX).exists():
+    if check_index and (root / INDEX).exists():
         problems += _index_problems(root, names)
     if problems:
         raise VerificationError.listing(root, problems, _RESTORE)
     return releases
 
 
-def newest_in(root: Path) -> Path:
-    """A catalog folder's latest release. Any other folder stands for itself."""
-    family = (
-        [] if (root / MANIFEST).exists() else tags.in_order(tags_in(root), settings.tag_prefix())
-    )
-    return root / family[-1] if family else root
-
-
 def tags_in(root: Path) -> list[str]:
-    names = (manifest.parent.name for manifest in root.glob(f"*/{MANIFEST}"))
+    names = {manifest.parent.name for manifest in root.glob(f"*/{MANIFEST}")}
+    names |= set(filter(tags.may_be_foreign, (f.parent.name for f in root.glob(f"*/{CHECKSUMS}"))))
     return sorted(filter(tags.is_safe_name, names), key=natural_key)
 
 
@@ -118,33 +132,39 @@ def parse_index(data: bytes, name: object) -> Index:
     return index
 
 
-def update_index(root: Path) -> None:
+def render_index(held: Iterable[str], standings: dict[str, Withdrawal]) -> bytes:
+    return documents.to_json(Index(tags=tuple(held), withdrawals=standings or msgspec.UNSET))
+
+
+def update_index(root: Path, leaving: Collection[str] = ()) -> None:
+    """Write index.json, without the releases that are about to be removed."""
     # Checked again after writing, since another process may add a release meanwhile.
     while True:
-        data = documents.to_json(Index(tags=tuple(tags_in(root))))
+        held = [tag for tag in tags_in(root) if tag not in leaving]
+        data = render_index(held, withdrawals.of_catalog(root))
         if files.has_content(root / INDEX, files.sha256(data)):
             return
         files.write_bytes(root / INDEX, data)
 
 
 @contextmanager
-def adding_release(root: Path, tag: str, manifest_sha256: str) -> Iterator[Path]:
+def adding_release(root: Path, tag: str, contents_sha256: str) -> Iterator[Path]:
     """Yield a private folder to fill. Readers see it under its tag all at once, or never."""
     try:
         with files.replacing(root / tag) as staging:
             staging.mkdir()
             yield staging
     except StorageError:
-        if not holds(root, tag, manifest_sha256):  # else another process did the same work first
+        if not holds(root, tag, contents_sha256):  # else another process did the same work first
             raise
-    update_index(root)
 
 
-def holds(root: Path, tag: str, manifest_sha256: str) -> bool:
+def holds(root: Path, tag: str, contents_sha256: str) -> bool:
     """Whether the catalog has this very release. Other bytes under its tag are an error."""
-    if not (root / tag / MANIFEST).exists():
+    name = contents_name(root / tag)
+    if name is None:
         return False
-    if files.has_content(root / tag / MANIFEST, manifest_sha256):
+    if files.has_content(root / tag / name, contents_sha256):
         return True
     raise VerificationError(
         f"{root / tag} already holds a different release, and a tag is never replaced. Use "
@@ -175,15 +195,16 @@ def write_release(
         MANIFEST: files.sha256(data),
         **{e.filename: e.sha256 for e in entries},
     }
-    if not holds(root, tag, digests[MANIFEST]):
-        with adding_release(root, tag, digests[MANIFEST]) as staging:
-            for entry, content in assets:
-                chunks = files.read_chunks(content) if isinstance(content, Path) else [content]
-                files.write_chunks(staging / entry.filename, chunks)
-            files.write_bytes(staging / CHECKSUMS, checksums.render(digests))
-            files.write_bytes(staging / MANIFEST, data)
-            open_release(staging)
-    update_index(root)
+    with files.as_open_as(root):
+        if not holds(root, tag, digests[MANIFEST]):
+            with adding_release(root, tag, digests[MANIFEST]) as staging:
+                for entry, content in assets:
+                    chunks = files.read_chunks(content) if isinstance(content, Path) else [content]
+                    files.write_chunks(staging / entry.filename, chunks)
+                files.write_bytes(staging / CHECKSUMS, checksums.render(digests))
+                files.write_bytes(staging / MANIFEST, data)
+                open_release(staging)
+        update_index(root)
     return open_release(root / tag)
 
 
@@ -209,9 +230,12 @@ def _asset_problem(folder: Path, entry: Entry) -> str | None:
 
 def _index_problems(root: Path, present: list[str]) -> list[str]:
     try:
-        listed = parse_index(files.read_bytes(root / INDEX), root / INDEX).tags
+        index = parse_index(files.read_bytes(root / INDEX), root / INDEX)
     except CatalogError as error:
         return [str(error)]
-    return [f"{INDEX} lists {tag!r}, which is missing" for tag in listed if tag not in present] + [
-        f"{INDEX} does not list {tag}" for tag in present if tag not in listed
-    ]
+    listed, held = set(index.tags), set(present)
+    problems = [f"{INDEX} lists {tag!r}, which is missing" for tag in sorted(listed - held)]
+    problems += [f"{INDEX} does not list {tag}" for tag in sorted(held - listed)]
+    if (index.withdrawals or {}) != withdrawals.of_catalog(root):
+        problems.append(f"{INDEX} does not give the withdrawals as they are")
+    return problems

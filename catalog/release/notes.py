@@ -5,6 +5,7 @@ import re
 from catalog.release.differences import Difference, Readable, between_releases, between_spaces
 from catalog.schema.manifest import OPEN_FORMAT, Entry
 from catalog.schema.versions import natural_key
+from catalog.schema.withdrawal import Withdrawal, remove_from_notes
 
 _MOST_CHARACTERS = 100_000  # GitHub refuses notes not much longer
 
@@ -15,6 +16,8 @@ def release_notes(release: Readable, previous: Readable | None) -> str:
         lines += [f"## Changes since {_text(previous.manifest.tag)}", ""]
         lines += _changes(release, between_releases(previous, release)) or ["No entry changed."]
         lines.append("")
+    if pack := release.manifest.pack_name:
+        lines += [f"Use it as {_text(f'pack:{pack}@{release.manifest.tag}')}.", ""]
     lines += ["## Entries", "", "| Entry | File | Bytes | Description |", "|---|---|---|---|"]
     lines += [
         f"| {_cell(e.label)} | {_cell(e.filename)} | {e.size_bytes:,} | "
@@ -27,6 +30,12 @@ def release_notes(release: Readable, previous: Readable | None) -> str:
             notes[:_MOST_CHARACTERS].rpartition("\n")[0] + "\n\nSee manifest.json for the rest.\n"
         )
     return notes
+
+
+def with_withdrawal(notes: str | None, withdrawal: Withdrawal) -> str:
+    """Release notes that start by saying so, to programs and to people."""
+    notice = f"> **Withdrawn:** {_text(withdrawal.reason)}\n\n" if withdrawal.reason else ""
+    return withdrawal.as_comment() + notice + remove_from_notes(notes)
 
 
 def _changes(release: Readable, difference: Difference) -> list[str]:

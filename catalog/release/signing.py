@@ -5,27 +5,40 @@ import shutil
 from pathlib import Path
 
 from catalog.base import files, processes
-from catalog.base.errors import InputError, MissingFileError, VerificationError
-from catalog.release.folder import Release
+from catalog.base.errors import InputError, MissingFileError, UntrustedError, VerificationError
 from catalog.schema.documents import decode_text
-from catalog.schema.manifest import MANIFEST, SIGNATURE
+from catalog.schema.manifest import signature_of
 
 NAMESPACE = "ciq-catalog"
 
 
-def sign(release: Release, key: Path) -> Path:
+def sign(contents: Path, key: Path) -> Path:
+    """Sign a release's table of contents, unless this key has already, and return the signature."""
     if not key.is_file():
         raise MissingFileError(
             f"There is no key at {key}. `ssh-keygen -t ed25519 -f KEY` makes one."
         )
+    signature = contents.with_name(signature_of(contents.name))
+    if _is_signed_by(key, contents, signature):
+        return signature
     with files.scratch_folder() as folder:
-        shutil.copyfile(release.folder / MANIFEST, folder / MANIFEST)
+        shutil.copyfile(contents, folder / contents.name)
         # Attached, so that ssh-keygen can ask for a passphrase or a touch.
         command = [_keygen(), "-q", "-Y", "sign", "-f", str(key), "-n", NAMESPACE]
-        if not processes.run([*command, folder / MANIFEST], attached=True, timeout=None).ok:
+        if not processes.run([*command, folder / contents.name], attached=True, timeout=None).ok:
             raise InputError(f"ssh-keygen could not sign with {key}. Give an OpenSSH private key.")
-        files.write_bytes(release.folder / SIGNATURE, (folder / SIGNATURE).read_bytes())
-    return release.folder / SIGNATURE
+        with files.as_open_as(contents.parent):
+            files.write_bytes(signature, (folder / signature.name).read_bytes())
+    return signature
+
+
+def _is_signed_by(key: Path, contents: Path, signature: Path) -> bool:
+    if not signature.exists():
+        return False
+    fingerprint = re.search(r"SHA256:\S+", processes.run([_keygen(), "-l", "-f", key]).stdout)
+    command = [_keygen(), "-Y", "check-novalidate", "-n", NAMESPACE, "-s", str(signature)]
+    checked = processes.run(command, stdin=files.read_bytes(contents))
+    return checked.ok and fingerprint is not None and fingerprint[0] in checked.output
 
 
 def signer(manifest: bytes, signature: bytes | None, allowed_signers: Path, name: object) -> str:
@@ -35,7 +48,7 @@ def signer(manifest: bytes, signature: bytes | None, allowed_signers: Path, name
             f"CIQ_TRUSTED_KEYS names {allowed_signers}, which does not exist. Correct it."
         )
     if signature is None:
-        raise VerificationError(
+        raise UntrustedError(
             f"{name} is not signed, and CIQ_TRUSTED_KEYS requires it. Have it signed with "
             "`ciq-catalog sign`."
         )
@@ -79,7 +92,7 @@ def _refusal(
             f"The signature of {name} does not match its manifest, which has changed since, if "
             "only in its line ends or a byte-order mark. Restore the release, or sign it again."
         )
-    return VerificationError(
+    return UntrustedError(
         f"The signature of {name} is not by a key in {allowed_signers}. Each line there is "
         "`NAME KEY-TYPE KEY`; add the signer's key only if you trust it."
     )

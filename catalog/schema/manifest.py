@@ -11,6 +11,7 @@ from catalog.base.errors import InputError, NoEntryError, VerificationError
 from catalog.schema import documents
 from catalog.schema.tags import is_safe_name
 from catalog.schema.versions import natural_key
+from catalog.schema.withdrawal import Withdrawal
 
 MANIFEST = "manifest.json"
 SIGNATURE = "manifest.json.sig"
@@ -18,6 +19,8 @@ CHECKSUMS = "SHA256SUMS.txt"
 INDEX = "index.json"
 CLOSED_FORMAT = "1.0.0"
 OPEN_FORMAT = "open-1"
+# In a pack, an entry's `compiler` is one of these, and its `compiler_version` the pack's name.
+PACKED_RECIPE, PACKED_ACF = "recipe", "acf"
 
 
 class Entry(msgspec.Struct, frozen=True, kw_only=True):
@@ -31,6 +34,13 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
     size_bytes: int
     search_space_format: str = CLOSED_FORMAT
     description: str | None = None
+    compiler_build: str | msgspec.UnsetType | None = msgspec.UNSET
+
+    @property
+    def build(self) -> str | None:
+        """The exact compiler that was probed. The first releases name it in the description."""
+        described = re.match(r"\w+ ([0-9]+\.[0-9]+\.[0-9]+): ", self.description or "")
+        return self.compiler_build or (described[1] if described else None)
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -49,10 +59,22 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     generated_at: str
     entries: tuple[Entry, ...]
 
-    def find(self, compiler: str, version: str, variant: str) -> Entry:
-        for entry in self.entries:
-            if entry.key == (compiler, version, variant):
-                return entry
+    @classmethod
+    def of_foreign_release(cls, tag: str) -> "Manifest":
+        """What stands for the manifest of a release that has only checksums."""
+        return cls(tag=tag, generated_at="", entries=())
+
+    @property
+    def pack_name(self) -> str | None:
+        packed = (e.compiler_version for e in self.entries if e.compiler == PACKED_RECIPE)
+        return next(packed, None)
+
+    def find(self, compiler: str, version: str, variant: str, build: str | None = None) -> Entry:
+        """The entry for an exact build if there is one, and else that of its minor version."""
+        for wanted in (build, version):
+            for entry in self.entries:
+                if entry.key == (compiler, wanted, variant):
+                    return entry
         raise NoEntryError(
             f"{self.tag} has no entry for {compiler} {version} {variant}. It offers "
             f"{self._offer(compiler, version)}. Choose one of those, or another tag."
@@ -72,6 +94,12 @@ class Index(msgspec.Struct, frozen=True, kw_only=True):
 
     index_format: int = 1
     tags: tuple[str, ...]
+    withdrawals: dict[str, Withdrawal] | msgspec.UnsetType = msgspec.UNSET
+
+
+def signature_of(contents_name: str) -> str:
+    """The name of the signature over a release's table of contents."""
+    return f"{contents_name}.sig"
 
 
 def parse_manifest(data: bytes, name: object = MANIFEST) -> Manifest:

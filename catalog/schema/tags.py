@@ -1,12 +1,17 @@
 """Release tags, and the rules for names that become paths and URLs."""
 
+import os
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
-from catalog.base import limits
+from catalog.base import limits, settings
 from catalog.base.errors import InputError
 from catalog.schema.versions import natural_key
 
+PACK_PREFIX = "recipe-packs-"
+PACK_SCHEME = "pack:"
+_DATED = r"([0-9]{4}\.[0-9]{2}\.[0-9]{2})(-[A-Za-z0-9._-]+)?"
 _WINDOWS_DEVICE = r"(?i)(con|prn|aux|nul|com[0-9]|lpt[0-9])(\..*)?"
 
 
@@ -43,10 +48,45 @@ def parse_request(text: str) -> tuple[str, str | None]:
     return "latest" if tag.lower() == "latest" else tag, pin.lower()[len("sha256:") :] or None
 
 
+def names_pack(given: str | os.PathLike[str]) -> bool:
+    """Whether an argument is `pack:NAME`. A file of that very name comes first."""
+    return os.fspath(given).startswith(PACK_SCHEME) and not Path(given).exists()
+
+
+def parse_pack_name(text: str) -> str:
+    if not is_safe_name(name := text.strip().lower()):
+        raise InputError(f"{text!r} cannot name a pack. Use letters, digits and ._- alone.")
+    return name
+
+
 def in_order(tags: Iterable[str], prefix: str) -> list[str]:
     """The tags of one family, oldest first: by date, then by suffix."""
     family = {tag for tag in tags if _split(tag, prefix)}
     return sorted(family, key=lambda tag: (natural_key(tag), tag))
+
+
+def prefix_of(tag: str) -> str | None:
+    """What stands before the date in a tag. Tags with the same prefix are one family."""
+    match = re.fullmatch(rf"(.*?){_DATED}", tag)
+    return match[1] if match else None
+
+
+def is_pack(tag: str) -> bool:
+    """Whether a tag is of our recipe packs or of another's, such as NVIDIA's `booster-packs-`."""
+    return (prefix_of(tag) or "").endswith("-packs-")
+
+
+def may_be_foreign(tag: str) -> bool:
+    """Whether a release may do without a manifest. One of our families has merely lost it."""
+    ours = (None, PACK_PREFIX, settings.DEFAULT_TAG_PREFIX, settings.tag_prefix())
+    return prefix_of(tag) not in ours
+
+
+def spaces_then_packs(tags: Iterable[str]) -> list[str]:
+    """The releases that make up a catalog, with the oldest of each family first."""
+    offered = list(tags)
+    packs = sorted(filter(is_pack, offered), key=natural_key)
+    return list(dict.fromkeys([*in_order(offered, settings.tag_prefix()), *packs]))
 
 
 def tag_date(tag: str, prefix: str) -> str:
@@ -79,5 +119,4 @@ def next_tag(tag: str, taken: Iterable[str] = ()) -> str:
 
 
 def _split(tag: str, prefix: str) -> re.Match[str] | None:
-    pattern = re.escape(prefix) + r"([0-9]{4}\.[0-9]{2}\.[0-9]{2})(-[A-Za-z0-9._-]+)?"
-    return re.fullmatch(pattern, tag) if is_safe_name(tag) else None
+    return re.fullmatch(re.escape(prefix) + _DATED, tag) if is_safe_name(tag) else None

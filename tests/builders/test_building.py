@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from catalog import CatalogError, PtxasSearchSpace, TileirasSearchSpace
+from catalog import CatalogError, CatalogWarning, PtxasSearchSpace, TileirasSearchSpace
 from catalog.builders import plan as plans
 from catalog.builders.building import build_release
 from catalog.builders.plan import add_build, read_plan
+from catalog.builders.variants import VARIANTS
 from catalog.client.local_sources import bundle
 from catalog.client.resolution import resolve
 from catalog.schema.space import encode_space, payload
-from catalog.schema.versions import minor_version
-from tests.support import ROOT, TAG, cli, contents, script
+from tests.support import ROOT, TAG, cli, cli_json, contents, offer, script
 from tests.support.builds import write
 from tooling import propose_release
 
@@ -123,17 +123,61 @@ def test_a_failed_build_names_its_cause_and_leaves_no_half_release(text, message
 
 def test_the_bundle_holds_exactly_what_the_plan_pins():
     release = resolve("latest", bundle())
-    held = {(*entry.key, release.load(entry).compiler_build) for entry in release.manifest.entries}
-    groups = plans.read_plan(ROOT / "releases/catalog.toml").compiler
-    assert held == {
-        (g.name, minor_version(b), v, b) for g in groups for b in g.builds for v in g.variants
+    plan = plans.read_plan(ROOT / "releases/catalog.toml")
+    ready_made = {Path(file.path).name for file in plan.file}
+    held = {
+        (entry.compiler, release.load(entry).compiler_build, entry.variant)
+        for entry in release.manifest.entries
+        if entry.filename not in ready_made and entry.variant in VARIANTS
     }
+    planned = {(g.name, b, v) for g in plan.compiler for b in g.builds for v in g.variants}
+    assert held == {each for each in planned if each[2] in VARIANTS}
+
+
+def test_a_variant_needs_no_code_and_a_probe_can_be_published_as_one(compiler):
+    cli("probe", compiler("tileiras").path, "-o", "mine.bin")
+    own = '[[variant]]\nname = "Gemm"\ndescription = "Ours"\ncontrols = ["opt-level"]\n'
+    release = build(f'{PLAN}\n{own}[[file]]\npath = "mine.bin"\nvariant = "site"')
+    entries = {entry.variant: entry for entry in release.manifest.entries}
+    assert entries["gemm"].description == "tileiras 13.3.36: Ours"
+    gemm, site = (TileirasSearchSpace("13.3", name, source="out") for name in ("gemm", "site"))
+    assert list(gemm.load()) == ["opt-level"]
+    assert site.load().controls == release.load(entries["default"]).controls
+    with pytest.raises(CatalogError, match="perhaps 'opt-level'"):
+        build(own.replace("opt-level", "opt-levl"))
+
+
+def test_a_patch_build_is_never_taken_for_another(compiler):
+    real = compiler("tileiras").path
+    older = script(
+        "tileiras",
+        f'[ "$1" = --version ] && {{ {real} "$@" | sed s/13.3.36/13.3.9/g; exit; }}\n'
+        f'CUDA_HOME={real.parents[1]} exec {real} "$@"',
+    )
+    said = cli("diff", "tileiras:13.3.9", "tileiras:13.3.36", status=1).stderr
+    assert "probed from 13.3.36, not 13.3.9" in said
+    with pytest.warns(CatalogWarning, match="probed from 13.3.36"):
+        TileirasSearchSpace("13.3.9").retrieve()
+    cli("build", "--compiler", older, "--compiler", real, "--tag", TAG, "-o", "out")
+    site = os.environ | {"CIQ_SEARCH_SPACES_DIR": "out"}
+    assert "13.3.9 -> 13.3.36" in cli("diff", "tileiras:13.3.9", "tileiras:13.3", env=site).stdout
+    assert cli_json("fetch", "tileiras", "13.3", env=site)["compiler_build"] == "13.3.36"
+
+
+def test_outdated_notices_patch_builds_and_proposes_only_what_installs(tmp_path, monkeypatch):
+    for version in ("13.3.9", "13.3.36", "13.3.79"):
+        offer("nvidia-cuda-tileiras", version)
+    needs = "Requires-Dist: nvidia-cuda-tileiras==13.3.36; extra == 'tileiras'"
+    offer("cuda-toolkit", "13.3.0", "Provides-Extra: tileiras", needs)
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "index"))
+    done = cli("outdated", write("catalog.toml", PLAN.replace("13.3.36", "13.3.9")))
+    assert done.stdout == "tileiras 13.3.36\n" and "13.3.79" in done.stderr
 
 
 def test_a_new_version_on_the_index_becomes_a_pull_request(tmp_path, monkeypatch):
-    (tmp_path / "index").mkdir()
     for version in ("13.2.1", "13.3.9", "13.3.36"):
-        (tmp_path / f"index/nvidia_cuda_tileiras-{version}-py3-none-any.whl").touch()
+        offer("nvidia-cuda-tileiras", version)
+    offer("cuda-toolkit", "13.3.0", "Provides-Extra: tileiras")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "index"))
     root = tmp_path / "releases"
     root.mkdir()

@@ -8,6 +8,7 @@ from catalog import CatalogWarning
 from catalog.client.local_sources import bundle
 from catalog.client.resolution import resolve
 from catalog.code import occupancy
+from catalog.schema.manifest import OPEN_FORMAT
 from catalog.schema.versions import capability
 from tests.support.builds import write
 
@@ -36,7 +37,8 @@ def test_the_table_agrees_with_the_toolkits_headers_on_all_that_it_targets(compi
 
 def test_the_table_has_every_architecture_of_the_bundle():
     release = resolve("latest", bundle())
-    spaces = [release.load(entry) for entry in release.manifest.entries]
+    ours = [e for e in release.manifest.entries if e.search_space_format == OPEN_FORMAT]
+    spaces = list(map(release.load, ours))
     named = {capability(each) for space in spaces for each in space.architectures}
     assert named <= set(occupancy.MULTIPROCESSORS)
 

@@ -1,12 +1,13 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from catalog import PtxasSearchSpace
 from catalog.compilers import discovery
-from tests.support import COMMAND, EXAMPLES, RIDGE, ROOT, cli, cli_json, script, wait_until
+from tests.support import COMMAND, EXAMPLES, RIDGE, ROOT, cli, cli_json, offer, script, wait_until
 from tests.support.builds import write
 
 WHEELS = ROOT / ".tools/wheels"
@@ -33,6 +34,7 @@ def test_compilers_are_found_in_the_documented_order(compiler, tmp_path, monkeyp
     monkeypatch.setattr(sys, "path", [*sys.path, str(compiler("ptxas", "12.8").path.parents[3])])
     found = [(place, each.version) for place, each in discovery.installed("ptxas")]
     assert found[:3] == [("CUDA_HOME", "12.4"), ("PATH", "12.0"), ("wheel", "12.8")]
+    monkeypatch.setenv("PATH", os.defpath)  # nvcc needs its host compiler
     assert discovery.find("ptxas", given=compiler("nvcc").path).version == "13.3"
     assert PtxasSearchSpace("auto").load().compiler_version == "12.4"
 
@@ -88,3 +90,19 @@ def test_doctor_names_a_driver_that_is_too_old(tmp_path, monkeypatch, version, f
     assert found["status"] == "failed" and fix in found["detail"]
     launch = EXAMPLES / "spilling/launch.toml"
     assert fix in cli("tune", RIDGE, "--launch", launch, "-o", "run", status=1).stderr
+
+
+def test_wheels_are_downloaded_for_another_machine(tmp_path, monkeypatch):
+    here, old_arm, new_arm = (
+        "manylinux2014_x86_64",
+        "manylinux2014_aarch64",
+        "manylinux_2_27_aarch64",
+    )
+    for platform in (here, old_arm, new_arm):
+        offer("nvidia-cuda-nvcc-cu12", "12.9.86", tag=f"py3-none-{platform}")
+        offer("other", "1", tag=f"cp314-cp314-{platform}")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "index"))
+    download = ["toolchain", "download", "ptxas", "12.9", "--python-version=3.14", "--with=other"]
+    for platform, expected in {"aarch64": new_arm, "manylinux_2_26_aarch64": old_arm}.items():
+        cli(*download, "--platform", platform, "-o", platform)
+        assert [path.stem.split("-")[-1] for path in Path(platform).iterdir()] == [expected] * 2

@@ -7,6 +7,7 @@ import pytest
 
 from catalog import CatalogError, publish
 from catalog.base import limits
+from catalog.publisher.withdrawing import withdraw
 from tests.support import contents, make_release
 from tests.support.github import Asset
 from tests.support.servers import HANG_UP, Reply
@@ -27,6 +28,21 @@ def watch(github, intercept, *folders):
     return torn
 
 
+def breaking(broken, lasting, takes_effect):
+    """An interceptor that fails the request of this number, and if `lasting` all later ones."""
+    count = itertools.count()
+
+    def intercept(request, carry_out):
+        number = next(count)
+        if number < broken or (number > broken and not lasting):
+            return carry_out()
+        if number == broken and takes_effect:
+            carry_out()
+        return HANG_UP if broken % 2 else Reply(502)
+
+    return intercept
+
+
 @pytest.mark.parametrize("takes_effect", [False, True])
 @pytest.mark.parametrize("lasting", [False, True], ids=["one fault", "outage"])
 def test_a_break_at_every_request_ends_in_one_whole_release(github, folder, takes_effect, lasting):
@@ -34,17 +50,7 @@ def test_a_break_at_every_request_ends_in_one_whole_release(github, folder, take
     total = len(github.requests)
     for broken in range(total):
         github.releases.clear()
-        count = itertools.count()
-
-        def intercept(request, carry_out, broken=broken, count=count):
-            number = next(count)
-            if number < broken or (number > broken and not lasting):
-                return carry_out()
-            if number == broken and takes_effect:
-                carry_out()
-            return HANG_UP if broken % 2 else Reply(502)
-
-        torn = watch(github, intercept, folder)
+        torn = watch(github, breaking(broken, lasting, takes_effect), folder)
         if lasting:
             with pytest.raises(CatalogError):
                 publish(folder, REPO)
@@ -160,3 +166,37 @@ def test_racing_publishers_end_with_one_whole_release(github, folder, tmp_path, 
     assert all("different release" in refusal for refusal in refusals)
     assert not torn
     assert [release.draft for release in github.releases] == [False]
+
+
+@pytest.mark.parametrize("takes_effect", [False, True])
+@pytest.mark.parametrize("lasting", [False, True], ids=["one fault", "outage"])
+@pytest.mark.parametrize("action", ["withdraw", "undo", "promote"])
+def test_an_edit_survives_a_break_at_every_request(github, folder, action, lasting, takes_effect):
+    def start():
+        watch(github, lambda _, carry_out: carry_out())
+        github.releases.clear()
+        github.add(folder, prerelease=action == "promote", body="Our notes")
+        if action == "undo":
+            withdraw(REPO, folder.name, "bad")
+        github.requests.clear()
+
+    def act():
+        if action == "promote":
+            publish(folder, REPO)
+        else:
+            withdraw(REPO, folder.name, "bad" if action == "withdraw" else None)
+        (release,) = github.releases
+        return release.name, release.body, release.prerelease, release.files
+
+    start()
+    outcome, total = act(), len(github.requests)
+    assert outcome[1].endswith("Our notes") and outcome[2:] == (False, contents(folder))
+    assert ("**Withdrawn:** `bad`" in outcome[1]) == (action == "withdraw") and total >= 3
+    for broken in range(total):
+        start()
+        watch(github, breaking(broken, lasting, takes_effect))
+        if lasting:
+            with pytest.raises(CatalogError):
+                act()
+            watch(github, lambda _, carry_out: carry_out())
+        assert act() == outcome

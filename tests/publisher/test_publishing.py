@@ -1,6 +1,8 @@
+from pathlib import Path
+
 import pytest
 
-from catalog import CatalogError, publish
+from catalog import CatalogError, CatalogWarning, publish
 from tests.support import NEXT_TAG, TAG, cli, contents, edit_manifest, make_release
 from tests.support.github import READ_TOKEN, TOKEN
 
@@ -44,7 +46,8 @@ def test_a_later_run_publishes_the_draft_that_was_reviewed(github, folder):
     (draft,) = github.releases
     assert draft.draft
     draft.body += "\nA reviewer's remark."
-    result = publish(folder, REPO)
+    with pytest.warns(CatalogWarning, match="is a prerelease"):
+        result = publish(folder, REPO)
     assert (result.state, result.uploads, github.published()) == ("published", (), [draft])
     assert draft.prerelease and draft.body.endswith("remark.")
 
@@ -115,3 +118,34 @@ def test_the_tag_of_a_deleted_immutable_release_is_explained(github, folder):
     github.burnt_tags.add(TAG)
     with pytest.raises(CatalogError, match="never be used again"):
         publish(folder, REPO)
+
+
+def test_a_prerelease_is_promoted_or_the_refusal_explained(github, folder):
+    publish(folder, REPO, prerelease=True)
+    assert publish(folder, REPO, prerelease=True).state == "unchanged"
+    assert "Would promote" in cli("publish", folder, "--repo", REPO, "--dry-run").stdout
+    github.frozen_fields = {"prerelease"}
+    with pytest.raises(CatalogError, match=f"(?s)did not promote.*{TAG}-rev2"):
+        publish(folder, REPO)
+    github.frozen_fields = set()
+    assert publish(folder, REPO).promoted and not github.releases[0].prerelease
+    assert github.latest is None
+
+
+def test_every_unpublished_release_of_a_catalog_folder_is_published(github, folder):
+    tags = [TAG, f"{TAG}-rev2", f"{TAG}-rev3", NEXT_TAG]
+    github.add(folder)
+    for tag in tags[1:]:
+        make_release(folder.parent, tag)
+    cli("withdraw", folder.parent, tags[2], "--reason", "never fit to publish")
+    Path("notes.md").write_bytes("Our own café notes\r\n".encode("utf-16"))
+    cli("publish", folder.parent, "--repo", REPO, "--notes-file", "notes.md")
+    noted = {each.tag_name: "Our own café notes\n" in each.body for each in github.published()}
+    assert noted == {TAG: False, tags[1]: False, NEXT_TAG: True}
+
+
+def test_a_new_signature_does_not_make_a_published_release_another(github, folder):
+    github.add(folder)
+    (folder / "manifest.json.sig").write_bytes(b"made since")
+    with pytest.warns(CatalogWarning, match="keeps the signature"):
+        assert publish(folder, REPO).state == "unchanged"

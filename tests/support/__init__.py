@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import time
+import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -109,3 +110,13 @@ def apply_recipe(recipe, source, force=False, **request):
     from catalog.recipes.rebuilding import rebuild
 
     return rebuild(Path(recipe), ProgramRequest(Path(source), **request), force)
+
+
+def offer(name, version, *metadata, tag="py3-none-any"):
+    """Put a wheel that holds nothing but its metadata in the folder `index`."""
+    stem = f"{name.replace('-', '_')}-{version}"
+    Path("index").mkdir(exist_ok=True)
+    with zipfile.ZipFile(f"index/{stem}-{tag}.whl", "w") as wheel:
+        lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}", *metadata]
+        wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(lines))
+        wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0")

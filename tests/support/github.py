@@ -1,5 +1,6 @@
 """A stateful GitHub: API, web, uploads and storage, each on its own port, with fault switches."""
 
+import html
 import itertools
 import json
 import re
@@ -43,6 +44,7 @@ class Release:
     draft: bool = False
     prerelease: bool = False
     body: str = ""
+    name: str | None = None
     target_commitish: str = "main"
     has_author: bool = True
     unlisted: int = 0  # listings that it will be missing from
@@ -64,6 +66,7 @@ class GitHub(ExitStack):
         self.repositories = {"acme/spaces", "acme/staging"}
         self.releases, self.latest, self.burnt_tags = [], None, set()
         self.private, self.immutable, self.digests = False, False, True
+        self.frozen_fields = set()  # of a published release; the sources disagree on `prerelease`
         self.drops_tags = True  # as GitHub sometimes does when a draft is edited without its tag
         self.page_size, self.list_lag = 100, 0
         # Called with each request and a function that carries it out; returns the reply.
@@ -199,8 +202,10 @@ class GitHub(ExitStack):
                 )
             if fields.get("make_latest", "true") != "false" and not fields.get("prerelease"):
                 self.latest = tag
+        for name in () if release.draft else self.frozen_fields & fields.keys():
+            return invalid("Release", "custom", name, f"{name} cannot be changed when immutable")
         release.tag_name = tag
-        for name in {"draft", "prerelease", "body", "target_commitish"} & fields.keys():
+        for name in {"draft", "prerelease", "body", "name", "target_commitish"} & fields.keys():
             setattr(release, name, fields[name])
         return None
 
@@ -237,6 +242,10 @@ class GitHub(ExitStack):
         return Reply.json(self._asset_json(request, found[0], found[0].assets[-1]), 201)
 
     def _web(self, request):
+        for release in () if self.private else self.releases:
+            if request.path == f"/{release.repository}/releases/tag/{release.tag_name}":
+                title = html.escape(release.name or release.tag_name)
+                return Reply(200, f"<!DOCTYPE html><title>Release {title}</title>".encode())
         match = re.fullmatch(r"/([^/]+/[^/]+)/releases/download/([^/]+)/([^/]+)", request.path)
         for release in self.published(match[1]) if match and not self.private else ():
             for asset in release.assets:
@@ -296,7 +305,7 @@ class GitHub(ExitStack):
             "html_url": f"{self.web.url}/{release.repository}/releases/tag/{release.tag_name}",
             "tarball_url": None,
             "zipball_url": None,
-            "name": release.tag_name,
+            "name": release.name or release.tag_name,
             "immutable": self.immutable and not release.draft,
             "created_at": _NOW,
             "published_at": None if release.draft else _NOW,

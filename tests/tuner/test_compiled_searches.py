@@ -327,3 +327,14 @@ def test_paths_need_not_be_utf_8():
     assert cli_json("apply", run, source, "-o", folder / "k.cubin", **text)
     cli("report", run, **text)
     cli("mirror", folder / "catalog", "--json", **text)
+
+
+def test_a_sites_catalog_can_be_the_only_one(ridge_ptx, monkeypatch):
+    monkeypatch.setenv("CIQ_SITE_ONLY", "1")
+    search = ["tune", ridge_ptx, *SM_90, "--plan-only"]
+    assert "no catalog is" in cli(*search, status=1).stderr
+    for version, message in {"13.3": "format", "12.0": "has no entry"}.items():
+        monkeypatch.setenv(
+            "CIQ_SEARCH_SPACES_DIR", str(make_release(version, assets={version: b"x"}))
+        )
+        assert message in cli(*search, status=1).stderr

@@ -1,0 +1,98 @@
+"""Which release `latest` means: the newest of its family that is not withdrawn."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from catalog.base import settings
+from catalog.base.errors import NetworkError, NoEntryError, NotFoundError, warn
+from catalog.client.cache import Cache
+from catalog.client.local_sources import FolderSource
+from catalog.client.source import Source
+from catalog.schema import tags
+from catalog.schema.manifest import MANIFEST, parse_manifest
+from catalog.schema.withdrawal import Withdrawal
+
+
+class Family(NamedTuple):
+    """The releases among which one is the latest: the search spaces, or those of one pack."""
+
+    pack: str | None = None
+
+    @property
+    def prefix(self) -> str:
+        return tags.PACK_PREFIX if self.pack else settings.tag_prefix()
+
+    @property
+    def key(self) -> str:
+        return self.prefix + (self.pack or "")
+
+    def includes(self, source: Source, tag: str) -> bool:
+        if self.pack is None:
+            return not tags.is_pack(tag)
+        data = source.read(tag, MANIFEST)
+        return data is not None and parse_manifest(data, tag).pack_name == self.pack
+
+
+SEARCH_SPACES = Family()
+
+
+def latest_tag(source: Source, family: Family = SEARCH_SPACES, cache: Cache | None = None) -> str:
+    offered = source.tags()
+    is_chosen = isinstance(source, FolderSource) and source.is_one_release
+    if is_chosen and family.includes(source, offered[0]):
+        return offered[0]
+    stated, reasons = source.withdrawals(), []
+    if cache:
+        cache.store_withdrawals(source.location, stated)
+    for tag in reversed(tags.in_order(offered, family.prefix)):
+        if family.includes(source, tag):
+            reason = standing(source, tag, stated, cache).reason
+            if reason is None:
+                return tag
+            reasons.append(f"{tag}: {reason}")
+    if reasons:
+        raise NotFoundError(
+            f"Every release in {source.location} that could be the latest is withdrawn "
+            f"({reasons[0]}). Ask its maintainer for another, or pin a tag."
+        )
+    if family.pack:
+        raise NotFoundError(
+            f"{source.location} has no pack named {family.pack}. `ciq-catalog list --tags` shows "
+            "its releases; set CIQ_SEARCH_SPACES_DIR, _URL or _REPO for another catalog."
+        )
+    # A catalog of packs alone is no mistake, so the tuner may look elsewhere.
+    kind = NoEntryError if any(map(tags.is_pack, offered)) else NotFoundError
+    raise kind(
+        f"{source.location} has no published release tagged {family.prefix}YYYY.MM.DD. Pin a tag, "
+        "or set CIQ_SS_TAG_PREFIX."
+    )
+
+
+def standing(
+    source: Source, tag: str, stated: Mapping[str, Withdrawal], cache: Cache | None
+) -> Withdrawal:
+    """The later of what a source states now and what the cache learnt from it before."""
+    known = cache.withdrawal(source.location, tag) if cache else Withdrawal()
+    return max(stated.get(tag, known), known, key=lambda each: each.revision)
+
+
+def remembered_latest(
+    source: Source, family: Family, cache: Cache, refresh: bool, fetch: Callable[[str], object]
+) -> str:
+    """The latest tag, asked for once in a while. `fetch` puts a tag's manifest in the cache."""
+    known = None if refresh else cache.latest(source.location, family.key)
+    if known and cache.withdrawal(source.location, known.tag).reason:
+        known = None
+    if known and 0 <= time.time() - known.asked_at < settings.latest_ttl_seconds():
+        return known.tag
+    try:
+        tag = latest_tag(source, family, cache)
+    except NetworkError as error:
+        if known is None:
+            raise
+        warn(f"Using {known.tag}, the latest tag when last asked. {error}")
+        return known.tag
+    fetch(tag)  # first, so that the fallback above can work
+    cache.store_latest(source.location, family.key, tag)
+    return tag

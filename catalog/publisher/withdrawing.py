@@ -1,0 +1,64 @@
+"""Take a release out of `latest`, or put it back. None of its files changes."""
+
+from pathlib import Path
+
+from catalog.base import files, limits
+from catalog.base.errors import InputError, NotFoundError
+from catalog.client.local_sources import FolderSource
+from catalog.client.locate import named_source
+from catalog.client.remote_sources import GitHubSource
+from catalog.release import folder, withdrawals
+from catalog.release.notes import with_withdrawal
+from catalog.schema.tags import parse_request
+from catalog.schema.withdrawal import TITLE_MARK, read_from_notes
+
+
+def withdraw(catalog: str, request: str, reason: str | None) -> str:
+    """Withdraw a release of a folder or a repository, or with no reason undo that.
+
+    Returns its tag. After any failure, it can simply be run again.
+    """
+    tag, _ = parse_request(request)
+    if reason is not None:
+        reason = files.storable(" ".join(reason.split()))
+        if not 0 < len(reason) <= limits.REASON_CHARACTERS:
+            raise InputError(f"Give a reason of 1 to {limits.REASON_CHARACTERS:,} characters.")
+    source = named_source(catalog)
+    if isinstance(source, GitHubSource):
+        _on_github(source.repository, tag, reason)
+    elif isinstance(source, FolderSource) and not source.is_one_release:
+        _in_folder(source.root, tag, reason)
+    else:
+        raise InputError(
+            f"{source.location} is no catalog that can be changed from here. Give the folder that "
+            "holds the releases, or a repository."
+        )
+    return tag
+
+
+def _in_folder(root: Path, tag: str, reason: str | None) -> None:
+    held = folder.tags_in(root)
+    if tag not in held and not withdrawals.of_release(root, tag).revision:
+        raise NotFoundError(f"{root} has no release {tag}. It has {', '.join(held[-10:])}.")
+    with files.as_open_as(root):
+        withdrawals.decide(root, tag, reason)
+        folder.update_index(root)
+
+
+def _on_github(name: str, tag: str, reason: str | None) -> None:
+    """Only the title and the notes are edited, which an immutable release allows."""
+    from catalog.publisher.github import Repository, until_settled
+
+    repository = Repository(name)
+
+    def edit() -> None:
+        release = repository.published(tag)
+        if release is None:
+            raise NotFoundError(f"{name} has no published release {tag}. Check the tag.")
+        before = read_from_notes(release.body)
+        after = before.changed_to(reason)
+        title = (release.name or tag).replace(TITLE_MARK, "") + (TITLE_MARK if reason else "")
+        if after != before or (reason and title != release.name):
+            repository.edit(release, name=title, body=with_withdrawal(release.body, after))
+
+    until_settled(edit)

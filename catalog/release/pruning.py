@@ -1,0 +1,51 @@
+"""Remove a catalog folder's old releases."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from catalog.base import files
+from catalog.release import folder, withdrawals
+from catalog.schema import tags
+from catalog.schema.manifest import MANIFEST, Manifest, parse_manifest
+from catalog.schema.withdrawal import Withdrawal
+
+
+def surplus(
+    held: Iterable[str],
+    standings: Mapping[str, Withdrawal],
+    keep: int,
+    manifest_of: Callable[[str], Manifest],
+) -> list[str]:
+    """The releases older than the newest `keep` usable ones of their family, or of their pack.
+
+    A withdrawn release does not count, so `latest` always has somewhere to fall back to.
+    """
+    newer, old = Counter[object](), []
+    for tag in reversed(tags.spaces_then_packs(held)):
+        prefix = tags.prefix_of(tag)
+        family = prefix, manifest_of(tag).pack_name if prefix == tags.PACK_PREFIX else None
+        if newer[family] >= keep:
+            old.append(tag)
+        elif not standings.get(tag, Withdrawal()).reason:
+            newer[family] += 1
+    return old[::-1]
+
+
+def prune(root: Path, keep: int, spared: Collection[str]) -> list[str]:
+    """Remove the surplus, and return its tags. The index never lists a release that is gone."""
+
+    def manifest_of(tag: str) -> Manifest:
+        return parse_manifest(files.read_bytes(root / tag / MANIFEST), root / tag / MANIFEST)
+
+    old = surplus(folder.tags_in(root), withdrawals.of_catalog(root), keep, manifest_of)
+    leaving = [tag for tag in old if tag not in spared]
+    folder.update_index(root, set(leaving))
+    for tag in leaving:
+        hidden = root / f"{files.PARTIAL_PREFIX}{os.urandom(8).hex()}"
+        with files.writing(root / tag), suppress(FileNotFoundError):  # another run was quicker
+            (root / tag).rename(hidden)  # all at once, so that no reader sees half a release
+        files.remove(hidden)
+    return leaving

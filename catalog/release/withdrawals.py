@@ -1,0 +1,67 @@
+"""The withdrawals of a catalog folder. They lie beside the releases, which never change.
+
+A site's own decision and its source's are separate files, so an import cannot undo the first.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from catalog.base import files
+from catalog.schema import documents
+from catalog.schema.tags import is_safe_name
+from catalog.schema.withdrawal import Withdrawal
+
+_FOLDER = "withdrawals"
+_OWN, _IMPORTED = "own", "imported"
+
+
+def of_release(root: Path, tag: str) -> Withdrawal:
+    """A release is withdrawn if either says so. The sum of revisions grows with every change."""
+    own, imported = _read(root, tag, _OWN), _read(root, tag, _IMPORTED)
+    return Withdrawal(own.reason or imported.reason, own.revision + imported.revision)
+
+
+def of_catalog(root: Path) -> dict[str, Withdrawal]:
+    if not (root / _FOLDER).exists():
+        return {}
+    # Not `glob`, for which a folder that cannot be read is an empty one.
+    names = (path.name for path in (root / _FOLDER).iterdir() if path.suffix == ".json")
+    tags = {name.rsplit(".", 2)[0] for name in names}
+    return {tag: of_release(root, tag) for tag in sorted(filter(is_safe_name, tags))}
+
+
+def decide(root: Path, tag: str, reason: str | None) -> None:
+    """Record the site's own decision. With no reason, it overrules an imported withdrawal too."""
+    own, imported = _read(root, tag, _OWN), _read(root, tag, _IMPORTED)
+    overrules = reason is None and imported.reason is not None
+    if reason != own.reason or overrules:
+        _write(root, tag, _OWN, Withdrawal(reason, own.revision + 1))
+    if overrules:  # the revision stays, so that the same import does not bring it back
+        _write(root, tag, _IMPORTED, Withdrawal(None, imported.revision))
+
+
+def take_in(root: Path, offered: Mapping[str, Withdrawal]) -> None:
+    """Record what a source says, also of releases that are not here yet."""
+    for tag, withdrawal in offered.items():
+        if is_safe_name(tag) and withdrawal.revision > _read(root, tag, _IMPORTED).revision:
+            _write(root, tag, _IMPORTED, withdrawal)
+
+
+def imported_name(tag: str) -> str:
+    """The path, within a catalog folder, of what its source said of a release."""
+    return _name(tag, _IMPORTED)
+
+
+def _name(tag: str, origin: str) -> str:
+    return f"{_FOLDER}/{tag}.{origin}.json"
+
+
+def _read(root: Path, tag: str, origin: str) -> Withdrawal:
+    path = root / _name(tag, origin)
+    if not path.exists():
+        return Withdrawal()
+    return documents.convert(documents.parse_json(files.read_bytes(path), path), Withdrawal, path)
+
+
+def _write(root: Path, tag: str, origin: str, withdrawal: Withdrawal) -> None:
+    files.write_bytes(root / _name(tag, origin), documents.to_json(withdrawal))

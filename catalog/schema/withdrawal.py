@@ -1,0 +1,42 @@
+"""Whether a release is withdrawn, and how GitHub's notes say so.
+
+Withdrawing and undoing both raise a revision, and only a higher revision replaces what is known.
+So an old archive or a restored server cannot bring a withdrawn release back.
+"""
+
+import re
+from typing import Annotated
+
+import msgspec
+
+from catalog.base import limits
+
+TITLE_MARK = " (withdrawn)"
+_IN_NOTES = r"(?m)^<!-- ciq-catalog withdrawal (\{.*\}) -->\r?$\n?(?:> \*\*Withdrawn:.*\n?\r?\n?)?"
+
+
+class Withdrawal(msgspec.Struct, frozen=True):
+    """The standing of one release. Without a reason, it is not withdrawn, or no longer."""
+
+    reason: Annotated[str, msgspec.Meta(max_length=limits.REASON_CHARACTERS)] | None = None
+    revision: Annotated[int, msgspec.Meta(ge=0, le=2**53)] = 0
+
+    def changed_to(self, reason: str | None) -> "Withdrawal":
+        return self if reason == self.reason else Withdrawal(reason, self.revision + 1)
+
+    def as_comment(self) -> str:
+        """A line for release notes, which programs read and GitHub does not show."""
+        text = msgspec.json.encode(self).decode().replace(">", "\\u003e")
+        return f"<!-- ciq-catalog withdrawal {text} -->\n"
+
+
+def read_from_notes(notes: str | None) -> Withdrawal:
+    found = re.search(_IN_NOTES, notes or "")
+    try:
+        return msgspec.json.decode(found[1], type=Withdrawal) if found else Withdrawal()
+    except msgspec.DecodeError:  # edited by hand
+        return Withdrawal("see its release notes", 1)
+
+
+def remove_from_notes(notes: str | None) -> str:
+    return re.sub(_IN_NOTES, "", notes or "")
