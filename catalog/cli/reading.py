@@ -109,8 +109,8 @@ def fetch_command(
     """
     provider = PROVIDERS[compiler](version, variant, tag)
     path = provider.retrieve(refresh=refresh)
-    if as_json:
-        common.print_json(provider.resolution_metadata)
+    if as_json and provider.resolution_metadata:
+        common.print_json(provider.resolution_metadata.as_dict())
     else:
         click.echo(path)
 

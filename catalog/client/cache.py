@@ -1,12 +1,5 @@
 """The cache: files named by their content, and small records of what each source called them.
 
-    v1/blobs/SHA256.bin               assets, manifests and signatures
-    v1/sources/SOURCE/TAG.json        which manifest and signature a tag had there
-    v1/latest/SOURCE.json             the last answer for `latest`
-    v1/withdrawals/SOURCE/TAG.json    the standing of a release that was ever withdrawn there
-    v1/packs/MANIFEST/FILE            a pack's files, under their own names
-    v1/probes/COMPILER.json           the builders' probe results
-
 Nothing is believed without its hash, so damage of any kind is only a miss.
 """
 
@@ -19,8 +12,9 @@ from typing import TypeVar
 
 import msgspec
 
-from catalog.base import files, settings
+from catalog.base import files
 from catalog.base.errors import CatalogError, StorageError
+from catalog.client.cache_layout import CacheLayout
 from catalog.schema.tags import is_safe_name
 from catalog.schema.withdrawal import Withdrawal
 
@@ -55,17 +49,7 @@ class Usage(msgspec.Struct, frozen=True):
     bytes: int
 
 
-class Cache:
-    def __init__(self, root: Path | None = None) -> None:
-        self.root = root or settings.cache_folder()
-        self._own = self.root / "v1"
-
-    def blob_path(self, sha256: str) -> Path:
-        return self._own / "blobs" / f"{sha256}.bin"
-
-    def pack_path(self, manifest_sha256: str, name: str) -> Path:
-        return self._own / "packs" / manifest_sha256 / name
-
+class Cache(CacheLayout):
     def store(self, path: Path, sha256: str, verified_chunks: Iterable[bytes]) -> Path:
         if path.is_dir():
             files.remove(path)
@@ -79,7 +63,7 @@ class Cache:
 
     def manifest(self, source: str, tag: str) -> tuple[bytes, bytes | None] | None:
         """A manifest and its signature, if they are whole."""
-        record = self._read(self._tag_path(source, tag), TagRecord)
+        record = self._read(self.tag_path(source, tag), TagRecord)
         data = record and self._small_blob(record.manifest_sha256)
         if record is None or not data:
             return None
@@ -89,23 +73,23 @@ class Cache:
         for content in filter(None, (data, signature)):
             self._remember(self.blob_path(files.sha256(content)), content)
         record = TagRecord(files.sha256(data), files.sha256(signature) if signature else None)
-        self._remember(self._tag_path(source, tag), msgspec.json.encode(record))
+        self._remember(self.tag_path(source, tag), msgspec.json.encode(record))
 
     def withdrawal(self, source: str, tag: str) -> Withdrawal:
-        return self._read(self._withdrawal_path(source, tag), Withdrawal) or Withdrawal()
+        return self._read(self.withdrawal_path(source, tag), Withdrawal) or Withdrawal()
 
     def store_withdrawals(self, source: str, standings: Mapping[str, Withdrawal]) -> None:
         for tag, standing in standings.items():
             if is_safe_name(tag) and standing.revision > self.withdrawal(source, tag).revision:
-                self._remember(self._withdrawal_path(source, tag), msgspec.json.encode(standing))
+                self._remember(self.withdrawal_path(source, tag), msgspec.json.encode(standing))
 
     def latest(self, source: str, prefix: str) -> LatestRecord | None:
-        record = self._read(self._latest_path(source, prefix), LatestRecord)
+        record = self._read(self.latest_path(source, prefix), LatestRecord)
         return record if record and is_safe_name(record.tag) else None
 
     def store_latest(self, source: str, prefix: str, tag: str) -> None:
         record = msgspec.json.encode(LatestRecord(tag, time.time()))
-        self._remember(self._latest_path(source, prefix), record)
+        self._remember(self.latest_path(source, prefix), record)
 
     def usage(self) -> Usage:
         return self._measure(list(self._files()))
@@ -138,15 +122,6 @@ class Cache:
                 path.unlink(missing_ok=True)
         return usage
 
-    def _tag_path(self, source: str, tag: str) -> Path:
-        return self._own / "sources" / _key(source) / f"{tag}.json"
-
-    def _withdrawal_path(self, source: str, tag: str) -> Path:
-        return self._own / "withdrawals" / _key(source) / f"{tag}.json"
-
-    def _latest_path(self, source: str, prefix: str) -> Path:
-        return self._own / "latest" / f"{_key(f'{source} {prefix}')}.json"
-
     def _small_blob(self, sha256: str) -> bytes | None:
         with suppress(CatalogError, ValueError):
             data = files.read_bytes(self.blob_path(sha256))
@@ -161,10 +136,6 @@ class Cache:
     def _remember(self, path: Path, data: bytes) -> None:
         with suppress(StorageError):  # with a read-only cache, the source is simply asked again
             self.store(path, files.sha256(data), [data])
-
-
-def _key(text: str) -> str:
-    return files.sha256(text.encode())[:32]
 
 
 def _is_stale(path: Path, seconds: float) -> bool:

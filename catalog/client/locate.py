@@ -6,8 +6,9 @@ import re
 from catalog.base import files, settings
 from catalog.base.errors import InputError
 from catalog.client.local_sources import ArchiveSource, FolderSource, bundle
-from catalog.client.remote_sources import GitHubSource, HttpSource, is_on_github
+from catalog.client.remote_sources import GitHubSource, HttpSource
 from catalog.client.source import Source
+from catalog.client.urls import is_on_github
 from catalog.schema.tags import PACK_PREFIX, is_open_tag
 
 

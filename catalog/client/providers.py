@@ -2,44 +2,41 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
-
-import msgspec
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from catalog.base import files, settings
 from catalog.base.addresses import without_secrets
 from catalog.base.errors import InputError, warn
-from catalog.client.local_sources import bundle
-from catalog.client.locate import configured_source, named_source
-from catalog.client.resolution import load_asset, resolve, retrieve_entries
-from catalog.schema.manifest import Entry
+from catalog.client.cache_hit import Hit, plain_hit
 from catalog.schema.tags import in_order, parse_request
-from catalog.schema.versions import minor_version, parse_version
+from catalog.schema.versions import described_build, minor_version, parse_version
 
+# The rest of the client is imported where it is used, so that a cache hit does not wait for it.
 if TYPE_CHECKING:
     from catalog.controls.space import SearchSpace
+    from catalog.schema.manifest import Entry
 
 
-class ResolutionMetadata(msgspec.Struct, frozen=True, kw_only=True):
+class ResolutionMetadata(NamedTuple):
     """What `retrieve` found. A plain file has none of the fields that come from a manifest."""
 
+    filename: str
+    sha256: str
+    size_bytes: int
+    source: str
+    path: Path
     compiler: str | None = None
     compiler_version: str | None = None
     variant: str | None = None
     description: str | None = None
     requested_tag: str | None = None
     resolved_tag: str | None = None
-    filename: str
-    sha256: str
-    size_bytes: int
-    source: str
-    path: Path
     pin: str | None = None  # TAG@sha256:HEX, with which `tag=` gets this very release again
     compiler_build: str | None = None  # the exact compiler that was probed, where that is known
 
     def as_dict(self) -> dict[str, Any]:
         """As plain values, ready for JSON."""
-        return {**msgspec.structs.asdict(self), "path": str(self.path)}
+        return {**self._asdict(), "path": str(self.path)}
 
 
 class CatalogSearchSpace:
@@ -74,16 +71,22 @@ class CatalogSearchSpace:
 
     def retrieve(self, *, refresh: bool = False) -> Path:
         """The path of the verified asset. `refresh` asks the source again for tag and manifest."""
-        return self._retrieve(refresh)[0]
+        hit = None
+        if not refresh and self.source is None:
+            hit = plain_hit(self.tag, self.compiler, self._exact, self.variant)
+        return self._found(hit, "cache") if hit else self._retrieve(refresh)[0]
 
     def load(self) -> "SearchSpace":
         """The search space, less any control that the installed package does not describe."""
+        from catalog.client.resolution import load_asset
         from catalog.controls.space import SearchSpace
 
         return SearchSpace.from_stored(load_asset(*self._retrieve(refresh=False)))
 
     def in_bundle(self) -> "CatalogSearchSpace":
         """The same request, to the catalog that comes with this package."""
+        from catalog.client.local_sources import bundle
+
         return type(self)(self._exact, self.variant, self.tag, source=bundle().root)
 
     def __repr__(self) -> str:
@@ -92,7 +95,12 @@ class CatalogSearchSpace:
             arguments += f", source={without_secrets(os.fspath(self.source))!r}"
         return f"{type(self).__name__}({arguments})"
 
-    def _retrieve(self, refresh: bool) -> tuple[Path, Entry]:
+    def _retrieve(self, refresh: bool) -> "tuple[Path, Entry]":
+        import msgspec
+
+        from catalog.client.locate import named_source
+        from catalog.client.resolution import resolve, retrieve_entries
+
         wanted = _installed_build(self.compiler) if self._exact == "auto" else self._exact
         source = None if self.source is None else named_source(self.source)
         minor = minor_version(wanted)
@@ -107,22 +115,28 @@ class CatalogSearchSpace:
                 f"{release.manifest.tag} has no entry for {self.compiler} {wanted}. Using the one "
                 f"probed from {entry.build}; `ciq-catalog probe` measures your own."
             )
+        stated = msgspec.to_builtins(entry)
+        hit = Hit(release.manifest.tag, release.manifest_sha256, stated, path)
+        return self._found(hit, kind), entry
+
+    def _found(self, hit: Hit, kind: str) -> Path:
+        entry, description = hit.entry, hit.entry.get("description")
         self.resolution_metadata = ResolutionMetadata(
-            compiler_build=entry.build,
-            compiler=entry.compiler,
-            compiler_version=entry.compiler_version,
-            variant=entry.variant,
-            description=entry.description,
+            compiler=entry["compiler"],
+            compiler_version=entry["compiler_version"],
+            compiler_build=entry.get("compiler_build") or described_build(description),
+            variant=entry.get("variant", "default"),
+            description=description,
             requested_tag=self.tag,
-            resolved_tag=release.manifest.tag,
-            filename=entry.filename,
-            sha256=entry.sha256,
-            size_bytes=entry.size_bytes,
-            pin=release.pin,
+            resolved_tag=hit.tag,
+            filename=entry["filename"],
+            sha256=entry["sha256"],
+            size_bytes=entry["size_bytes"],
+            pin=f"{hit.tag}@sha256:{hit.manifest_sha256}",
             source=kind,
-            path=path,
+            path=hit.path,
         )
-        return path, entry
+        return hit.path
 
 
 class PtxasSearchSpace(CatalogSearchSpace):
@@ -189,6 +203,8 @@ def list_tags(source: str | os.PathLike[str] | None = None) -> list[str]:
     Args:
         source: A folder, archive, URL or repository. By default, the configured catalog.
     """
+    from catalog.client.locate import configured_source, named_source
+
     catalog = configured_source() if source is None else named_source(source)
     withdrawn = {tag for tag, standing in catalog.withdrawals().items() if standing.reason}
     return in_order(set(catalog.tags()) - withdrawn, settings.tag_prefix())[::-1]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from catalog.base import files, limits, settings
-from catalog.base.addresses import host_of, without_credentials, without_secrets
+from catalog.base.addresses import without_credentials, without_secrets
 from catalog.base.errors import (
     AccessError,
     InputError,
@@ -18,6 +18,7 @@ from catalog.base.errors import (
     warn,
 )
 from catalog.client.source import Consumer, Source, T
+from catalog.client.urls import folder_url, parse_repository, repository_url
 from catalog.schema import documents
 from catalog.schema.manifest import INDEX, Index
 from catalog.schema.withdrawal import TITLE_MARK, Withdrawal, read_from_notes
@@ -58,7 +59,7 @@ class HttpSource(_RemoteSource):
     kind = "http"
 
     def __init__(self, url: str) -> None:
-        self._base = url.removesuffix(INDEX).rstrip("/")
+        self._base = folder_url(url)
         self.location = without_secrets(self._base)
         has_credentials = without_credentials(url) != url
         if has_credentials and re.match(r"[^/]*//[^@]*[/?#]|[^/]*//[^/?#]*[/?#].*@", url):
@@ -108,8 +109,7 @@ class GitHubSource(_RemoteSource):
 
     def __init__(self, repository: str) -> None:
         self.repository = parse_repository(repository)
-        web, self._api = settings.github_urls()
-        self._web = f"{web}/{self.repository}"
+        self._web, self._api = repository_url(repository), settings.github_urls()[1]
         self.location = without_secrets(self._web)
         self._public_tags: set[str] = set()
         self._private_assets: dict[str, dict[str, str]] = {}
@@ -219,25 +219,3 @@ class GitHubSource(_RemoteSource):
         """A response can name any URL, and the token belongs to the API's host alone."""
         same_origin = url.lower().split("/")[:3] == self._api.lower().split("/")[:3]
         return settings.github_token() if same_origin and not self._token_refused else None
-
-
-def parse_repository(text: str) -> str:
-    """`owner/name`, also from the repository's web or clone address."""
-    match = re.fullmatch(
-        r"(?:(?:\w+://)?(?:[^/@]+@)?(?:www\.)?(?P<host>[\w.-]+\.[\w-]+(?::\d+)?|localhost:\d+)[:/])?"
-        r"(?P<name>\w[\w-]*/(?!\.\.?(?:/|$))[\w.-]+?)(?:\.git)?(?(host)(?:/.*)?|/?)",
-        text.strip(),
-        re.ASCII,
-    )
-    if not match:
-        raise InputError(f"{without_secrets(text)!r} is not a repository. Write it as owner/name.")
-    if match["host"] and not is_on_github(f"https://{match['host']}"):
-        raise InputError(
-            f"{without_secrets(text)} is not on {settings.github_urls()[0]}. For GitHub "
-            "Enterprise, set CIQ_GITHUB_URL to its address."
-        )
-    return match["name"]
-
-
-def is_on_github(url: str) -> bool:
-    return host_of(url).removeprefix("www.") == host_of(settings.github_urls()[0])

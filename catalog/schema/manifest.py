@@ -10,7 +10,7 @@ from catalog.base import limits
 from catalog.base.errors import InputError, NoEntryError, VerificationError
 from catalog.schema import documents
 from catalog.schema.tags import is_safe_name
-from catalog.schema.versions import natural_key
+from catalog.schema.versions import described_build, natural_key
 from catalog.schema.withdrawal import Withdrawal
 
 MANIFEST = "manifest.json"
@@ -38,9 +38,8 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def build(self) -> str | None:
-        """The exact compiler that was probed. The first releases name it in the description."""
-        described = re.match(r"\w+ ([0-9]+\.[0-9]+\.[0-9]+): ", self.description or "")
-        return self.compiler_build or (described[1] if described else None)
+        """The exact compiler that was probed, where that is known."""
+        return self.compiler_build or described_build(self.description)
 
     @property
     def key(self) -> tuple[str, str, str]:

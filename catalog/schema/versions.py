@@ -22,6 +22,12 @@ def minor_version(version: str | float) -> str:
     return ".".join(parse_version(version).split(".")[:2])
 
 
+def described_build(description: str | None) -> str | None:
+    """The build with which an entry's description starts, as in `ptxas 13.3.73: ...`."""
+    match = re.match(r"\w+ ([0-9]+\.[0-9]+\.[0-9]+): ", description or "")
+    return match[1] if match else None
+
+
 def is_within(build: str, version: str) -> bool:
     """Whether an exact build such as 13.3.73 is the version asked for, such as 13.3."""
     return f"{build}.".startswith(f"{version}.")

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -107,3 +108,16 @@ def test_prune_and_clear_touch_only_our_own_files(tmp_path):
     assert cli_json("cache", "prune")["files"] == 2
     assert cli_json("cache", "clear")["files"] == 3
     assert contents(tmp_path / "cache") == theirs
+
+
+@pytest.mark.parametrize("tag", ["latest", TAG])
+def test_a_plain_hit_imports_little_and_says_what_the_whole_client_does(server, tag):
+    PtxasSearchSpace().retrieve()
+    whole = PtxasSearchSpace(tag=tag, source=server.url)
+    whole.retrieve()
+    code = (
+        f"import catalog, json, sys; p = catalog.PtxasSearchSpace(tag={tag!r}); p.retrieve(); "
+        "print(json.dumps([p.resolution_metadata.as_dict(), 'msgspec' in sys.modules]))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code])
+    assert json.loads(printed) == [whole.resolution_metadata.as_dict(), False]

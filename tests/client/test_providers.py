@@ -7,7 +7,7 @@ import pytest
 
 from catalog import CatalogError, LocalSearchSpaceBin, NvrtcSearchSpace, PtxasSearchSpace
 from catalog.base.settings import github_urls
-from catalog.client.remote_sources import parse_repository
+from catalog.client.urls import parse_repository
 from tests.support import NEXT_TAG, TAG, cli, cli_json, make_release, sha256
 
 
@@ -148,5 +148,5 @@ def test_a_cache_hit_imports_nothing_heavy(server):
     hit = f"catalog.PtxasSearchSpace(tag={TAG!r}).retrieve()"
     code = f"import catalog, sys; {hit}; print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert "catalog.client.cache" in modules
+    assert "catalog.client.cache_hit" in modules
     assert not modules & {"requests", "zstandard", "github3", "rich", "click", "catalog.compilers"}
