@@ -71,7 +71,7 @@ def test_no_modules_import_each_other():
     assert set(graphlib.TopologicalSorter(graph).static_order()) == set(graph)
 
 
-def test_the_package_that_reads_code_runs_nothing():
+def test_the_package_that_reads_code_starts_no_process_itself():
     used = set().union(
         *(used for module, used in imports().items() if module.startswith("catalog.code"))
     )

@@ -87,3 +87,19 @@ def test_a_stored_recipe_still_gives_its_fingerprint_and_its_journal_still_resum
         read_recipe(Path("run/recipe.json")).measurements.baseline == recipe.measurements.baseline
     )
     assert "spills" in Path(cli("report", "run").stdout.strip()).read_text()
+
+
+@pytest.mark.parametrize("kind", ["catalog", "catalog.zip", "cache"])
+def test_stored_packs_and_withdrawals_still_open(kind, monkeypatch):
+    stored = FIXTURES.with_name("packs-and-withdrawals-1") / kind
+    if kind == "cache":
+        monkeypatch.setenv("CIQ_CACHE_DIR", str(stored))
+        monkeypatch.setenv("CIQ_SEARCH_SPACES_URL", "http://127.0.0.1:18080")
+        monkeypatch.setenv("CIQ_OFFLINE", "1")
+    else:
+        cli("verify", stored)
+        cli("mirror", "site", "--from", stored, "--all")
+        monkeypatch.setenv("CIQ_SEARCH_SPACES_DIR", "site")
+    assert cli_json("show", "pack:fixture")["pin"].startswith("recipe-packs-2026.12.01@")
+    withdrawn = cli("show", "pack:fixture@recipe-packs-2026.12.02")
+    assert "Withdrawn at the source" in withdrawn.stderr and "ridge(" in withdrawn.stdout

@@ -1,9 +1,10 @@
 """Kernel names: mangled, demangled, and as users write them."""
 
-import ctypes
 import re
 from collections.abc import Iterable
 from functools import cache
+
+from catalog.base.demangler import demangle
 
 _ANONYMOUS = "(anonymous namespace)::"
 
@@ -15,10 +16,7 @@ def signature(mangled: str) -> str:
     A name that is not mangled, such as a signature, is returned as it is.
     """
     symbol = re.sub(r"^__nv_static_\d+_.*?_(?=_Z)", "", mangled)  # static, under -rdc
-    text = None
-    if symbol.startswith("_Z"):
-        # Recipes hold GNU's spelling, but its demangler refuses symbols over 1,024 characters.
-        text = _demangle_with_gnu(symbol) or _demangle_with_llvm(symbol)
+    text = demangle(symbol) if symbol.startswith("_Z") else None
     return re.sub(r"_INTERNAL_\w+::", "", text or symbol)
 
 
@@ -82,26 +80,3 @@ def _split(kernel: str) -> tuple[str, str | None]:
             if depth == 0:
                 return kernel[:index], kernel[index + 1 : -1]
     return kernel, None
-
-
-def _demangle_with_gnu(symbol: str) -> str | None:
-    try:
-        runtime = ctypes.CDLL("libstdc++.so.6")
-    except OSError:
-        return None
-    demangle = runtime["__cxa_demangle"]
-    demangle.restype = ctypes.c_void_p
-    text = ctypes.c_void_p(demangle(symbol.encode(), None, None, None))
-    try:
-        return ctypes.string_at(text).decode() if text else None
-    finally:
-        runtime.free(text)
-
-
-def _demangle_with_llvm(symbol: str) -> str | None:
-    import pycxxfilt
-
-    try:
-        return pycxxfilt.demangle(symbol)
-    except ValueError:
-        return None
