@@ -10,7 +10,9 @@ from typing import Any
 import click
 
 from catalog.base import files
+from catalog.base.errors import InputError
 from catalog.schema import documents
+from catalog.schema.tags import names_pack
 from catalog.schema.versions import COMPILERS
 
 
@@ -22,11 +24,19 @@ class _UserPath(click.Path):
 
 
 class _RecipePath(_UserPath):
-    """A run folder stands for its winner."""
+    """A run folder stands for its winner, and a pack for its only recipe."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
         from catalog.schema.run import RECIPE
 
+        if names_pack(value):
+            from catalog.client.packs import retrieve_pack
+
+            recipes = retrieve_pack(str(value)).recipes
+            if len(recipes) > 1:
+                listed = "".join(f"\n  {recipe}" for recipe in recipes)
+                raise InputError(f"{value} holds several recipes. Give one of them:{listed}")
+            return recipes[0]
         path = super().convert(value, param, ctx)
         return path / RECIPE if path.is_dir() else path
 

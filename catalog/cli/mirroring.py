@@ -100,7 +100,7 @@ def mirror_command(
 @click.argument("place", metavar="PATH_OR_URL")
 @common.json_option
 def verify_command(place: str, as_json: bool) -> None:
-    """Check a release, a catalog folder, an archive, a server or a repository.
+    """Check a release, a catalog folder, an archive, or the catalog at a URL.
 
     Reports every problem at once. With CIQ_TRUSTED_KEYS set, signatures are checked too.
 

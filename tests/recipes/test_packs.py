@@ -35,6 +35,7 @@ def test_a_recipe_goes_from_tune_through_github_and_an_archive_into_a_build(
         assert fact in published.notes and fact in cli("show", "pack:solver").stdout
     cli("mirror", "--archive", "all.zip", "--all")
     cli("mirror", "site", "--from", "all.zip")
+    assert cli_json("apply", "pack:solver", RIDGE, "-o", "k.cubin")["matches"]
     pin = cli_json("show", "pack:solver")["pin"]
     for variables in ({}, {"CIQ_SEARCH_SPACES_DIR": "site", "CIQ_CACHE_DIR": "/proc/self/none"}):
         build = [nvcc, "-arch=sm_90", "-cubin", RIDGE, "-o", "k.cubin"]
