@@ -137,7 +137,7 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 @contextmanager
 def output(path: Path) -> Iterator[IO[bytes]]:
-    """A file that the user named. A rename would destroy /dev/null, /dev/stdout or a pipe."""
+    """Open an output that the user named. A device or a pipe is written to, never replaced."""
     with writing(path):
         is_descriptor = path.is_symlink() and path.absolute().parts[1] in ("dev", "proc")
         is_stream = is_descriptor or path.is_char_device() or path.is_fifo()

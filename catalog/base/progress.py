@@ -10,7 +10,7 @@ _verbose = False
 
 
 def enable() -> None:
-    """Report progress even where standard error is no terminal. Commands do; the library not."""
+    """Report progress even where standard error is no terminal, as the commands do."""
     global _verbose
     _verbose = True
 

@@ -13,7 +13,7 @@ from catalog.base.errors import MissingFileError, VerificationError
 
 
 class ZipReader:
-    """Members are read by name and never extracted, so no path in an archive reaches the disk."""
+    """Reads a zip's members by name. None is extracted, so no path in it reaches the disk."""
 
     def __init__(self, path: Path, limit: int) -> None:
         self.path = path

@@ -58,7 +58,7 @@ class Observer:
         )
 
     def forget_refusals(self) -> None:
-        """After a failed probe: they may have come from a broken install, not from the compiler."""
+        """Drop the refusals of a failed probe, which a broken install may have caused."""
         self._known = {
             k: seen for k, seen in dict(self._known).items() if seen.outcome == "accepted"
         }

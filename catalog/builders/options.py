@@ -14,7 +14,7 @@ class Option:
 
 
 def from_nvidia_help(text: str) -> list[Option]:
-    """ptxas and nvcc start a line with each option, and indent its description."""
+    """Read the help of ptxas or nvcc, in which each option starts a line."""
     found = re.findall(rf"(?m)^--({_NAME})(.*)\n((?:(?:[ \t].*)?\n)*)", text + "\n")
     return _unique(
         [_option(name, re.split(r"\(-|\s--", rest)[0], body) for name, rest, body in found]
@@ -22,7 +22,7 @@ def from_nvidia_help(text: str) -> list[Option]:
 
 
 def from_indented_help(text: str) -> list[Option]:
-    """LLVM's and clap's layouts, which tileiras and its likes use."""
+    """Read help with indented options, as LLVM's tools and clap print it."""
     pattern = (
         rf"(?m)^ {{1,8}}(?:-\w, +)?(?:--({_NAME})|-(\w)\b)([= ]<[^>]*>+)?(.*)\n((?:\s+=.*\n)*)"
     )

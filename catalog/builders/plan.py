@@ -32,7 +32,7 @@ class Compilers(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class ReadyMade(msgspec.Struct, forbid_unknown_fields=True):
-    """An open-format file describes itself; any other needs `compiler` and `version`."""
+    """A `[[file]]` to publish. Unless its format is open, it needs `compiler` and `version`."""
 
     path: str
     compiler: str | None = None

@@ -36,7 +36,7 @@ def probe(
     architectures: Sequence[str] = (),
     reuse: bool = True,
 ) -> StoredSpace:
-    """Everything about one compiler, controls of every safety class included."""
+    """Measure a compiler's whole search space, with the controls of every safety class."""
     target = target_for(compiler)
     observer = Observer(target, reuse)
     try:
@@ -101,7 +101,7 @@ class _Probe:
                 )
 
     def _sort_options(self) -> tuple[list[Definition], list[Excluded]]:
-        """Each option is to be probed, or else excluded with a reason."""
+        """Divide a compiler's options into those to probe and those excluded with a reason."""
         options = [
             known
             for known in definitions().values()
@@ -157,7 +157,7 @@ class _Probe:
         return Excluded(name=option.name, reason=prefix + reason, evidence=evidence)
 
     def _conflict(self, pair: tuple[Control, Control]) -> Conflict:
-        """Try a few values of each; only where those show a conflict, try them all."""
+        """Find the values of two controls that fail together. All are tried only if a few fail."""
         names, architecture = (pair[0].name, pair[1].name), self.architectures[-1]
 
         def observe(*chosen: tuple[str, Value]) -> Observation:

@@ -13,7 +13,7 @@ from catalog.schema.tags import PACK_PREFIX, is_open_tag
 
 
 def configured_source(tag: str = "latest") -> Source:
-    """The first one that is set. If it then fails, that is an error, not a step to the next."""
+    """The source that the variables name. If it fails, no other is tried in its place."""
     if folder := settings.catalog_folder():
         return FolderSource(folder)
     if url := settings.catalog_url():
@@ -33,7 +33,7 @@ def configured_source(tag: str = "latest") -> Source:
 
 
 def named_source(name: str | os.PathLike[str]) -> Source:
-    """A URL, an archive, a folder or a repository. What exists on the disk wins."""
+    """The source that a URL, a path or `owner/name` means. An existing path comes first."""
     if not isinstance(name, str | os.PathLike) or not str(name).strip():
         raise InputError(f"{name!r} is not a source. Give a folder, a URL or owner/name.")
     if name == (bundled := bundle()).root:

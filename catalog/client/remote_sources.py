@@ -155,7 +155,7 @@ class GitHubSource(_RemoteSource):
         return self._listing
 
     def download_asset(self, url: str, consume: Consumer[T]) -> T:
-        """By the API's URL for it, which also serves private repositories and drafts."""
+        """Download an asset through the API, which also serves private repositories and drafts."""
         headers = {**API_HEADERS, "Accept": "application/octet-stream"}
         return self._http.download(url, consume, headers, self._token_for(url))
 
@@ -216,6 +216,6 @@ class GitHubSource(_RemoteSource):
         return documents.convert(documents.parse_json(data, name), kind, name), next_page
 
     def _token_for(self, url: str) -> str | None:
-        """A response can name any URL, and the token belongs to the API's host alone."""
+        """The token if the URL is on the API's own host. A response can name any other."""
         same_origin = url.lower().split("/")[:3] == self._api.lower().split("/")[:3]
         return settings.github_token() if same_origin and not self._token_refused else None

@@ -16,7 +16,7 @@ def repository_url(text: str) -> str:
 
 
 def parse_repository(text: str) -> str:
-    """`owner/name`, also from the repository's web or clone address."""
+    """Get `owner/name` from that text, or from the repository's web or clone address."""
     match = re.fullmatch(
         r"(?:(?:\w+://)?(?:[^/@]+@)?(?:www\.)?(?P<host>[\w.-]+\.[\w-]+(?::\d+)?|localhost:\d+)[:/])?"
         r"(?P<name>\w[\w-]*/(?!\.\.?(?:/|$))[\w.-]+?)(?:\.git)?(?(host)(?:/.*)?|/?)",

@@ -21,7 +21,7 @@ def signature(mangled: str) -> str:
 
 
 def cpp_name(kernel: str) -> str:
-    """`void ns::scale<float>(float*)` as source code names it: `ns::scale<float>`."""
+    """A kernel's name in source code: `ns::scale<float>` for `void ns::scale<float>(float*)`."""
     return _split(kernel)[0].removeprefix("void ").replace(_ANONYMOUS, "")
 
 

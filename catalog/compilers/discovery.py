@@ -88,7 +88,7 @@ def ptxas_for(frontend: Compiler) -> Compiler:
 
 
 def on_path(given: Path) -> Path:
-    """A bare name such as `ptxas` means what it does in a shell."""
+    """Look a bare name such as `ptxas` up on PATH, as a shell would."""
     given = files.expand_user(given)
     return given if given.exists() else Path(shutil.which(given) or given)
 

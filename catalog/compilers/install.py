@@ -69,7 +69,7 @@ def download(
 
 
 def _kit(name: str, major: int) -> str:
-    """From CUDA 13 on, ptxas comes with a whole nvcc."""
+    """The package that holds a compiler. From CUDA 13 on, ptxas comes with a whole nvcc."""
     return "nvcc" if name == "ptxas" and major >= _FIRST_UNSUFFIXED else name
 
 
@@ -172,7 +172,7 @@ def _run_installer(tool: str, command: list[str], wanted: str, scratch: Path) ->
 
 
 def _link_nvvm(root: Path) -> None:
-    """tileiras 13.1 looks for NVVM where a toolkit has it, which is not where its wheel does."""
+    """Link NVVM to its place in a toolkit, where tileiras 13.1 looks for it."""
     link = root / "nvvm/lib64/libnvvm.so"
     for library in root.glob("lib/libnvvm.so.*"):
         if not link.exists():
@@ -181,7 +181,7 @@ def _link_nvvm(root: Path) -> None:
 
 
 def prove(compiler: Compiler) -> None:
-    """A small compile, since an install can succeed with parts that do not work together."""
+    """Compile something small, since an install can have parts that do not work together."""
     if compiler.name == "tileiras":
         tileiras.assemble(compiler, tileiras.tiny_bytecode(), "sm_100", []).checked()
     elif compiler.name == "nvrtc":

@@ -189,7 +189,7 @@ def _inputs(compiled: Any, arguments: dict[str, Any]) -> Inputs:
 
 
 def _add_scratch(inputs: Inputs, grid: tuple[int, ...], metadata: Any, parameters: int) -> None:
-    """Triton gives every kernel further pointers, to scratch memory that most do not use."""
+    """Add the pointers to scratch memory that Triton passes to every kernel."""
     if size := getattr(metadata, "global_scratch_size", 0):
         inputs.scratch.add(len(inputs.storages))
         inputs.add(np.zeros(int(np.prod(grid)) * size, np.uint8))

@@ -61,7 +61,7 @@ class Drafts:
         return names
 
     def remove_abandoned(self, holder: RemoteRelease) -> None:
-        """Safe once a release holds the tag: no draft of that tag can be published any more."""
+        """Delete our other drafts of this tag. Once `holder` has it, none can be published."""
         for draft in self._ours():
             if draft.id != holder.id:
                 with suppress(PublishError, retries.TransientError):  # the next run tries again

@@ -69,7 +69,7 @@ class _Session(TokenSession, GitHubSession):  # type: ignore[misc]
 
 
 class Repository:
-    """Reads are tried again here. A write is tried once: its caller must look before repeating."""
+    """A repository's releases. A failed read is tried again, and a failed write never is."""
 
     def __init__(self, name: str) -> None:
         self.source = GitHubSource(name)

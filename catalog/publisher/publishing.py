@@ -217,7 +217,7 @@ class _Run:
         return None
 
     def _fetch_everything(self, holder: RemoteRelease) -> None:
-        """As a user would, with an empty cache."""
+        """Download and verify each published file, as a user would."""
         try:
             source = GitHubSource(self.repository.name)
             for name, digest in self.release.digests.items():
@@ -236,7 +236,7 @@ class _Run:
             raise kind(message) from None
 
     def _resolve(self, tag: str) -> resolution.Resolved:
-        """Without this user's trusted keys, which say nothing about what is published."""
+        """Open a published release, whether or not this user's own keys trust it."""
         source = GitHubSource(self.repository.name)
         data = resolution.read_manifest(source, tag)
         manifest = trust.accept_manifest(

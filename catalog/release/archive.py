@@ -15,7 +15,7 @@ from catalog.schema.withdrawal import Withdrawal
 def write_archive(
     path: Path, releases: Sequence[Release], standings: dict[str, Withdrawal]
 ) -> None:
-    """The same releases give the same bytes, and unzipping them gives a catalog folder."""
+    """Write a zip of a catalog folder. The same releases always give the same bytes."""
     with files.output(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         for release in releases:
             for name in sorted(release.digests):

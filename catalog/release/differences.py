@@ -20,7 +20,7 @@ class Readable(Protocol):
 
 
 class Difference(msgspec.Struct, frozen=True):
-    """Controls of two search spaces, or entries of two releases."""
+    """How the controls of two search spaces differ, or the entries of two releases."""
 
     added: list[str]
     removed: list[str]

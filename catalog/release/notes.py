@@ -65,7 +65,7 @@ def _against_last_version(release: Readable, entry: Entry) -> list[str]:
 
 
 def _text(text: str) -> str:
-    """A code span: the one place where GitHub makes no links, mentions or markup."""
+    """Put text in a code span, where GitHub makes no links, mentions or markup of it."""
     flat = " ".join(text.split())
     fence = "`" * (1 + max(map(len, re.findall(r"`+", flat)), default=0))
     padding = " " if "`" in flat else ""

@@ -42,7 +42,7 @@ def parse_json(data: bytes, name: object) -> Any:
 
 
 def _with_line(message: str, text: str) -> str:
-    """Editors count lines, and msgspec counts bytes."""
+    """Replace the byte offset in one of msgspec's messages with a line number."""
 
     def line(offset: re.Match[str]) -> str:
         number = text.encode().count(b"\n", 0, int(offset[1])) + 1

@@ -13,7 +13,7 @@ Tolerance = Annotated[float, msgspec.Meta(ge=0)]
 
 
 class Argument(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A scalar has a `value`. An array has a `shape` and a `fill`, or else a `.npy` `file`."""
+    """One argument of a kernel: a `value`, an array with a `shape`, or a `.npy` `file`."""
 
     name: str | None = None
     type: str | None = None

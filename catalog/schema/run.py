@@ -13,7 +13,7 @@ Status = Literal["ok", "compile-error", "unlaunchable", "wrong-output", "crash",
 
 
 class Header(msgspec.Struct, frozen=True, kw_only=True, tag="header"):
-    """The first line. A run is resumed only while its identity holds."""
+    """A journal's first line. A run is resumed only while its identity is unchanged."""
 
     journal_format: int = JOURNAL_FORMAT
     objectives: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]

@@ -11,7 +11,7 @@ ARCHITECTURE = r"^sm_[0-9]{2,3}[af]?" + END
 
 
 def parse_version(version: str | float) -> str:
-    """`13.3` or `13.3.73`, from any of the ways in which people write them."""
+    """Read a version such as `13.3` or `13.3.73`, however people write it."""
     match = re.fullmatch(r"[vV]?([0-9]{1,4}\.[0-9]{1,4}(?:\.[0-9]{1,6})?)", str(version).strip())
     if not match:
         raise InputError(f"{version!r} is not a compiler version. Write it like 13.3 or 13.3.73.")

@@ -86,7 +86,7 @@ class Worker:
 
 @contextmanager
 def _hidden_main() -> Iterator[None]:
-    """Otherwise the worker would run the user's script again, unless it has a __main__ guard."""
+    """Hide the user's script from a new worker, which would otherwise run it again."""
     with _starting:
         main = sys.modules["__main__"]
         sys.modules["__main__"] = types.ModuleType("__main__")

@@ -44,7 +44,7 @@ def scatter(
     line: Sequence[Dot] = (),
     marks: Sequence[tuple[str, Dot]] = (),
 ) -> str:
-    """Outliers sit on the edge, so that they do not squeeze the rest into a line."""
+    """Draw a scatter chart. Outliers sit on its edge, so that they do not squeeze the rest."""
     featured = [*line, *(dot for _, dot in marks)]
     xs, ys = zip(*dots, *featured, strict=True)
     usual = sorted(ys)[len(ys) // 12 : len(ys) - len(ys) // 12]

@@ -145,7 +145,7 @@ def estimate(baseline: Sequence[float], values: Sequence[float], maximize: bool)
 
 
 def gain(before: float, after: float) -> float:
-    """`before / after`. Where that has no meaning, as at zero, 1 plus the relative improvement."""
+    """The ratio of two values, or at zero and below, 1 plus the relative improvement."""
     if before > 0 and after > 0:
         return before / after
     change = abs(before - after) / (max(abs(before), abs(after)) or 1)

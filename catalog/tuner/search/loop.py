@@ -27,7 +27,7 @@ _Result = TypeVar("_Result")
 
 
 class BudgetSpent(Exception):
-    """Ends a strategy, wherever it is."""
+    """Raised inside a strategy to end it when the search's budget is used up."""
 
 
 @dataclass

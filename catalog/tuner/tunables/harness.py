@@ -19,7 +19,7 @@ class Harness(ABC, Generic[Runnable]):
 
     @abstractmethod
     def package(self, code: MachineCode, recipe: Recipe) -> Runnable:
-        """Called from many threads at once."""
+        """Make from a candidate's code what its meter runs. Many threads call this at once."""
 
 
 @dataclass

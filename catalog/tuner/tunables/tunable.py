@@ -37,7 +37,7 @@ class Tunable(ABC, Generic[Runnable]):
 
     @abstractmethod
     def domain(self) -> Domain:
-        """What to search."""
+        """The dimensions to search, with the reason for each control that is left out."""
 
     @abstractmethod
     def recipe(self, candidate: Candidate) -> Recipe:

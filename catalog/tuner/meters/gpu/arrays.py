@@ -75,7 +75,7 @@ class Inputs:
 
 
 def to_inputs(arguments: Sequence[Any]) -> Inputs:
-    """From NumPy, CuPy or torch arrays and scalars. The originals are never written to."""
+    """Make a kernel's inputs from NumPy, CuPy or torch values, which are never written to."""
     inputs, seen = Inputs(), dict[object, int]()
     for argument in arguments:
         library = type(argument).__module__.partition(".")[0]

@@ -129,7 +129,7 @@ class Bench:
         return samples
 
     def _timed(self, kernel: Kernel, launches: int) -> list[tuple[object, object]]:
-        """Pairs of events around the launches, and around nothing else."""
+        """Queue the launches, with a pair of events around each that times nothing else."""
         apart = bool(self._flush or self._memory.in_place)
         pairs = []
         for _ in range(launches if apart else 1):

@@ -138,7 +138,7 @@ class Device:
         call(driver.cuMemcpyDtoDAsync, target, source, _words(size) * _WORD, self._stream)
 
     def differing(self, pairs: Sequence[tuple[int, int, int]]) -> list[bool]:
-        """For each two addresses and a size, whether any bit differs."""
+        """Compare pairs of buffers on the GPU, and say for each pair whether any bit differs."""
         for slot, pair in enumerate(pairs, start=2):
             self._flags[slot] = 0
             self._comparison(*pair, slot)()

@@ -30,7 +30,7 @@ class EnergyCounter:
             ) from None
 
     def millijoules(self, launch: Callable[[], None], batch: int) -> float:
-        """The window opens and closes where the counter moves, and the GPU is busy throughout."""
+        """The energy of a launch, from keeping the GPU busy between two steps of its counter."""
         ticks: list[tuple[float, int, int]] = []  # the time, the launches so far, the counter
         launches, last, began = 0, self._read(), time.monotonic()
         # The first move still covers time before this kernel began.

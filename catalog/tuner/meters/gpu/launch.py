@@ -169,7 +169,7 @@ def _pack(argument: Any, parameter: Parameter, cpp_type: str) -> Packed:
 
 
 def _scalar(value: Any, parameter: Parameter, cpp_type: str) -> np.generic:
-    """A plain Python number takes the parameter's type; a NumPy one must have it."""
+    """Encode a scalar. A Python number takes the parameter's type; a NumPy one must have it."""
     is_float = isinstance(value, float | np.floating)
     is_untyped = parameter.kind == "b" and (not cpp_type or parameter.is_aggregate)
     wants_float = (

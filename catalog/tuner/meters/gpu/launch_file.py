@@ -163,7 +163,7 @@ def _sizes(sizes: Size | list[Size], values: Values) -> list[int]:
 
 
 def _size(size: Size, values: Values) -> int:
-    """Whole-number arithmetic on the parameters. It is interpreted here, never executed."""
+    """Work out a size from its arithmetic on the parameters, without executing the text."""
 
     def value(node: ast.expr) -> int:
         number = unchecked_value(node)
