@@ -7,7 +7,6 @@ from typing import NamedTuple
 from catalog.base import settings
 from catalog.base.errors import NetworkError, NoEntryError, NotFoundError, warn
 from catalog.client.cache import Cache
-from catalog.client.local_sources import FolderSource
 from catalog.client.source import Source
 from catalog.schema import tags
 from catalog.schema.manifest import MANIFEST, parse_manifest
@@ -39,8 +38,7 @@ SEARCH_SPACES = Family()
 
 def latest_tag(source: Source, family: Family = SEARCH_SPACES, cache: Cache | None = None) -> str:
     offered = source.tags()
-    is_chosen = isinstance(source, FolderSource) and source.is_one_release
-    if is_chosen and family.includes(source, offered[0]):
+    if source.is_one_release and family.includes(source, offered[0]):
         return offered[0]
     stated, reasons = source.withdrawals(), []
     if cache:

@@ -18,7 +18,6 @@ from catalog.base.errors import CatalogError, MissingFileError, VerificationErro
 from catalog.client import resolution
 from catalog.client.inventory import Inventory, Wanted, take_inventory
 from catalog.client.latest import latest_tag
-from catalog.client.local_sources import FolderSource
 from catalog.client.source import Source
 from catalog.release import folder, pruning, signing, withdrawals
 from catalog.schema import tags
@@ -60,9 +59,7 @@ class Mirror:
 
     def chosen_tags(self, source: Source, everything: bool, keep: int | None = None) -> list[str]:
         """What to copy where no tag is named. What would be pruned at once is left out."""
-        is_all_meant = source.kind == "archive" or (
-            isinstance(source, FolderSource) and source.is_one_release
-        )
+        is_all_meant = source.kind == "archive" or source.is_one_release
         if not is_all_meant and not everything:
             return ["latest"]
         offered = sorted(source.tags()) if is_all_meant else tags.spaces_then_packs(source.tags())

@@ -106,25 +106,13 @@ def resolve(
     source = source or configured_source(tag)
     if source.kind in ("http", "github"):
         cache = cache or Cache()
-    open_tag = partial(_open_tag, source, cache)
-    if tag != "latest":
-        release = open_tag(tag, pin, refresh)
-    elif cache is None:
-        release = open_tag(latest_tag(source, family), pin, refresh)
-        if not (isinstance(source, FolderSource) and source.is_one_release):
-            return release
-    else:
-        try:
-            tag = remembered_latest(source, family, cache, refresh, open_tag)
-            release = open_tag(tag, pin, refresh)
-            is_stale = bool(release.reason_for_withdrawal(ask=not release.is_remembered))
-        except MissingFileError:  # the remembered release may have been pruned
-            if refresh:
-                raise
-            is_stale = True
-        if not is_stale or refresh:
-            return release
-        return resolve(request, source, refresh=True, cache=cache, family=family)
+    if tag == "latest" and cache:
+        return _open_latest(source, cache, family, pin, refresh)
+    is_chosen = tag != "latest" or source.is_one_release
+    tag = latest_tag(source, family) if tag == "latest" else tag
+    release = _open_tag(source, cache, tag, pin, refresh)
+    if not is_chosen:
+        return release
     if reason := release.reason_for_withdrawal(ask=not release.is_remembered, insist=refresh):
         warn(f"{release.manifest.tag} is withdrawn: {reason}")
     return release
@@ -137,13 +125,9 @@ def retrieve_entries(
 ) -> tuple[Resolved, dict[Entry, tuple[Path, str]]]:
     """Retrieve some entries of a release. `resolving` is told whether to ask the source again."""
     release = resolving(refresh)
-    must_download = release.is_remembered and not all(
-        map(release.has_cached, choose(release.manifest))
-    )
-    if must_download and release.reason_for_withdrawal(False) != release.reason_for_withdrawal(
-        True
-    ):
-        release = resolving(False)
+    if release.is_remembered and not all(map(release.has_cached, choose(release.manifest))):
+        # A download reaches the source anyway, so this is the time to hear of a withdrawal.
+        release = resolving(True) if release.reason_for_withdrawal(ask=True) else release
     try:
         return release, {entry: release.retrieve(entry) for entry in choose(release.manifest)}
     except (VerificationError, MissingFileError) as error:
@@ -153,6 +137,21 @@ def retrieve_entries(
             return retrieve_entries(resolving, choose, refresh=True)
         except NetworkError:
             raise error from None
+
+
+def _open_latest(
+    source: Source, cache: Cache, family: Family, pin: str | None, refresh: bool
+) -> Resolved:
+    """Open a server's latest release. A remembered one may since have been withdrawn or pruned."""
+    try:
+        tag = remembered_latest(source, family, cache, refresh, partial(_open_tag, source, cache))
+        release = _open_tag(source, cache, tag, pin, refresh)
+        if refresh or not release.reason_for_withdrawal(ask=not release.is_remembered):
+            return release
+    except MissingFileError:
+        if refresh:
+            raise
+    return _open_latest(source, cache, family, pin, refresh=True)
 
 
 def _open_tag(

@@ -16,6 +16,7 @@ Consumer = Callable[[Iterable[bytes]], T]
 class Source(ABC):
     kind: str
     location: str  # shown to users, and keeps sources apart in the cache; never holds a secret
+    is_one_release = False  # if so, whoever named the source has chosen that release
 
     @abstractmethod
     def tags(self) -> list[str]:

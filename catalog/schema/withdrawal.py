@@ -21,8 +21,14 @@ class Withdrawal(msgspec.Struct, frozen=True):
     reason: Annotated[str, msgspec.Meta(max_length=limits.REASON_CHARACTERS)] | None = None
     revision: Annotated[int, msgspec.Meta(ge=0, le=2**53)] = 0
 
+    def __post_init__(self) -> None:
+        # A reason comes from a server and ends up in warnings, where it must not steer a terminal.
+        printable = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", self.reason or "")
+        msgspec.structs.force_setattr(self, "reason", printable or None)
+
     def changed_to(self, reason: str | None) -> "Withdrawal":
-        return self if reason == self.reason else Withdrawal(reason, self.revision + 1)
+        changed = Withdrawal(reason, self.revision + 1)
+        return self if changed.reason == self.reason else changed
 
     def as_comment(self) -> str:
         """A line for release notes, which programs read and GitHub does not show."""

@@ -1,3 +1,4 @@
+import json
 import shutil
 import warnings
 from pathlib import Path
@@ -125,3 +126,10 @@ def test_a_wrong_tag_or_an_empty_reason_is_refused(catalog):
     assert "no " in cli("withdraw", catalog, f"{TAG}-x", "--reason", "bad", status=1).stderr
     assert "Give a reason" in cli("withdraw", catalog, TAG, "--reason", " ", status=1).stderr
     assert list_tags() == [NEXT_TAG, TAG]
+
+
+def test_a_reason_from_a_server_cannot_steer_the_terminal(server):
+    make_release(server.root)
+    index = {"tags": [TAG], "withdrawals": {TAG: {"reason": "a\x1b[2Jb", "revision": 1}}}
+    (server.root / "index.json").write_text(json.dumps(index))
+    assert "withdrawn: a [2Jb" in cli("fetch", "ptxas", "13.3", "--tag", TAG).stderr
