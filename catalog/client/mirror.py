@@ -50,6 +50,8 @@ class Mirror:
     def updating(self) -> Iterator["Mirror"]:
         """Whatever happens meanwhile, the index is true at the end."""
         with files.as_open_as(self.root):
+            if folder.tags_in(self.root):
+                folder.update_index(self.root)  # an earlier run may have been killed
             try:
                 yield self
             finally:
@@ -167,6 +169,7 @@ class Mirror:
         else:
             with folder.adding_release(self.root, tag, digest) as staging:
                 self._fill(staging, tag, inventory, missing)
+            folder.add_to_index(self.root, tag)
 
     def _fill(self, target: Path, tag: str, inventory: Inventory, missing: list[Wanted]) -> None:
         for file in missing:

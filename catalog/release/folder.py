@@ -147,6 +147,17 @@ def update_index(root: Path, leaving: Collection[str] = ()) -> None:
         files.write_bytes(root / INDEX, data)
 
 
+def add_to_index(root: Path, tag: str) -> None:
+    """List a new release at once, without looking at all the others as `update_index` does."""
+    try:
+        listed = parse_index(files.read_bytes(root / INDEX), INDEX).tags
+    except CatalogError:
+        update_index(root)
+    else:
+        held = dict.fromkeys([*listed, tag])
+        files.write_bytes(root / INDEX, render_index(held, withdrawals.of_catalog(root)))
+
+
 @contextmanager
 def adding_release(root: Path, tag: str, contents_sha256: str) -> Iterator[Path]:
     """Yield a private folder to fill. Readers see it under its tag all at once, or never."""

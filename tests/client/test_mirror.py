@@ -3,7 +3,9 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +13,17 @@ from catalog import PtxasSearchSpace
 from catalog.client.locate import named_source
 from catalog.client.mirror import mirror_release
 from catalog.release.folder import open_catalog, open_release, tags_in, update_index
-from tests.support import COMMAND, NEXT_TAG, TAG, cli, cli_json, contents, make_release, sha256
+from tests.support import (
+    COMMAND,
+    NEXT_TAG,
+    TAG,
+    cli,
+    cli_json,
+    contents,
+    make_release,
+    sha256,
+    wait_until,
+)
 from tests.support.servers import Reply
 
 # Dies like a kill, with no cleaning up, at the Nth change that it makes to the disk.
@@ -174,3 +186,20 @@ def test_an_archive_cannot_write_outside_the_destination(origin, tmp_path, name)
         archive.writestr(name, b"x")
     assert "not a plain name" in cli("mirror", "deep/copy", "--from", "a.zip", status=1).stderr
     assert not (tmp_path / "deep").exists()
+
+
+def test_a_kill_during_a_download_leaves_the_index_true(origin, server):
+    stalled, release = threading.Event(), threading.Event()
+
+    def stall(_):
+        stalled.set()
+        release.wait(60)
+        return Reply(404)
+
+    server.fail("13.4_search_space.bin", stall)
+    with subprocess.Popen([*COMMAND, "mirror", "copy", "--all"]) as process:
+        wait_until(stalled.is_set)
+        process.kill()
+    release.set()
+    assert json.loads(Path("copy/index.json").read_text())["tags"] == [TAG]
+    cli("verify", "copy")
