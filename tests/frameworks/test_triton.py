@@ -122,3 +122,15 @@ def test_parameters_are_refused(launched):
     kernel = new_kernel()
     with pytest.raises(CatalogError, match="leave `parameters` out"):
         tuner.tune(kernel, lambda: call(kernel, B=64), parameters={"B": [32, 64]})
+
+
+def test_a_recipe_never_undoes_a_debug_setting(launched, monkeypatch, tmp_path):
+    recipe = tuned(new_kernel(), B=64).recipe
+    monkeypatch.setenv("DISABLE_PTXAS_OPT", "1")
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "debug"))
+    call(new_kernel(), B=64)
+    unoptimised, kernel = launched[-1], new_kernel()
+    tuner.apply(kernel, recipe)
+    with pytest.warns(CatalogWarning, match="debug or sanitizer"):
+        call(kernel, B=64)
+    assert launched[-1] == unoptimised
