@@ -86,6 +86,11 @@ def read_bytes(path: Path, limit: int = limits.DOCUMENT_BYTES) -> bytes:
     return b"".join(capped(read_chunks(path), limit, path))
 
 
+def partial_beside(path: Path) -> Path:
+    """A new name in the same folder, which readers ignore and a later run may clean up."""
+    return path.parent / f"{PARTIAL_PREFIX}{os.urandom(8).hex()}"
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a private name for a file or folder, and rename it to `path` if all goes well.
@@ -93,7 +98,7 @@ def replacing(path: Path) -> Iterator[Path]:
     No lock is involved, since locks lie on cluster file systems. `tempfile` is avoided because
     it ignores the umask, and colleagues could then not read a shared cache.
     """
-    partial = path.parent / f"{PARTIAL_PREFIX}{os.urandom(8).hex()}"
+    partial = partial_beside(path)
     try:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -167,6 +172,12 @@ def is_abandoned(partial: Path) -> bool:
     with suppress(FileNotFoundError):
         return time.time() - partial.stat().st_mtime > limits.ABANDONED_SECONDS
     return False
+
+
+def remove_abandoned(folder: Path) -> None:
+    """Remove the partial files that killed processes have left in a folder."""
+    for partial in filter(is_abandoned, folder.glob(f"{PARTIAL_PREFIX}*")):
+        remove(partial)
 
 
 def remove(path: Path) -> None:

@@ -141,7 +141,7 @@ def print_space(space: StoredSpace, everything: bool, as_json: bool) -> None:
 def _print_tags(as_json: bool) -> None:
     source = configured_source()
     stated = source.withdrawals()
-    cache = Cache() if source.kind in ("http", "github") else None
+    cache = Cache() if source.is_remote else None
     if cache:
         cache.store_withdrawals(source.location, stated)
     newest_first = spaces_then_packs(source.tags())[::-1]

@@ -43,9 +43,7 @@ def take_inventory(source: Source, tag: str, pin: str | None, will_sign: bool) -
         if not will_sign:
             raise
     if name == MANIFEST:
-        manifest = trust.accept_manifest(
-            data, None, tag=tag, pin=None, keys=None, origin=source.location
-        )
+        manifest = trust.manifest_of_tag(data, tag, source.location)
     else:
         manifest, listing = Manifest.of_foreign_release(tag), data
     wanted = {e.filename: Wanted(e.filename, e.sha256, e.size_bytes) for e in manifest.entries}

@@ -48,7 +48,7 @@ class Mirror:
 
     @contextmanager
     def updating(self) -> Iterator["Mirror"]:
-        """Whatever happens meanwhile, the index is true at the end."""
+        """Enclose an update: new files get the folder's permissions, and the index is rewritten."""
         with files.as_open_as(self.root):
             if folder.tags_in(self.root):
                 folder.update_index(self.root)  # an earlier run may have been killed
@@ -214,8 +214,7 @@ class Mirror:
     def _remove_abandoned(self, held: list[str]) -> None:
         # Only in releases: another mirror's staging folder may be gone before it is listed.
         for place in (self.root, *(self.root / tag for tag in held)):
-            for path in filter(files.is_abandoned, place.glob(f"{files.PARTIAL_PREFIX}*")):
-                files.remove(path)
+            files.remove_abandoned(place)
 
 
 def mirror_release(source: Source, request: str, root: Path) -> Mirrored:

@@ -47,6 +47,8 @@ class _Release(msgspec.Struct):
 
 
 class _RemoteSource(Source):
+    is_remote = True
+
     @cached_property
     def _http(self) -> "Http":
         # Imported late: it takes longer than all of a cache hit.

@@ -104,7 +104,7 @@ def resolve(
     """Find and accept the release that a tag, a pin or `latest` means."""
     tag, pin = tags.parse_request(request)
     source = source or configured_source(tag)
-    if source.kind in ("http", "github"):
+    if source.is_remote:
         cache = cache or Cache()
     if tag == "latest" and cache:
         return _open_latest(source, cache, family, pin, refresh)
@@ -182,9 +182,8 @@ def keys_for(source: Source) -> Path | None:
 def _accept(
     source: Source, tag: str, pin: str | None, data: bytes, signature: bytes | None
 ) -> Manifest:
-    return trust.accept_manifest(
-        data, signature, tag=tag, pin=pin, keys=keys_for(source), origin=source.location
-    )
+    trust.vouch(data, signature, pin, keys_for(source), f"{tag} from {source.location}")
+    return trust.manifest_of_tag(data, tag, source.location)
 
 
 def read_manifest(source: Source, tag: str) -> bytes:

@@ -16,6 +16,7 @@ Consumer = Callable[[Iterable[bytes]], T]
 class Source(ABC):
     kind: str
     location: str  # shown to users, and keeps sources apart in the cache; never holds a secret
+    is_remote = False  # if so, what it serves is kept in the cache
     is_one_release = False  # if so, whoever named the source has chosen that release
 
     @abstractmethod
@@ -27,7 +28,10 @@ class Source(ABC):
         """The standing of each release that was ever withdrawn."""
 
     def withdrawals_beside(self, tag: str, insist: bool) -> dict[str, Withdrawal]:
-        """As much as a request for one tag can learn of them. Unless it insists, that is free."""
+        """The withdrawals that can be learnt while fetching one tag, perhaps only that tag's.
+
+        GitHub's API quota is spent on this only if the tag seems withdrawn, or with `insist`.
+        """
         return self.withdrawals()
 
     @abstractmethod

@@ -9,17 +9,9 @@ from catalog.base.errors import VerificationError
 from catalog.schema.manifest import MANIFEST, Manifest, parse_manifest
 
 
-def accept_manifest(
-    data: bytes,
-    signature: bytes | None,
-    *,
-    tag: str,
-    pin: str | None,
-    keys: Path | None,
-    origin: str,
-) -> Manifest:
+def manifest_of_tag(data: bytes, tag: str, origin: str) -> Manifest:
+    """Parse a manifest, and refuse one of another tag. `vouch` checks pins and signatures."""
     name = f"{tag} from {origin}"
-    vouch(data, signature, pin, keys, name)
     manifest = parse_manifest(data, f"{MANIFEST} of {name}")
     if manifest.tag != tag:
         raise VerificationError(

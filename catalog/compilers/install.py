@@ -31,8 +31,7 @@ def install(name: str, version: str, wheels: Path | None = None) -> Compiler:
     if compiler := _present(name, kit, version):
         return compiler
     progress.say(f"Installing {name} {version} into {root}")
-    for leftover in filter(files.is_abandoned, root.glob(f"{files.PARTIAL_PREFIX}*")):
-        files.remove(leftover)  # of an install that was killed outright
+    files.remove_abandoned(root)
     staging = root / f"{files.PARTIAL_PREFIX}{kit}"
     with files.writing(root), files.scratch_folder(staging) as folder:
         if name == "nvcc" and major < _FIRST_UNSUFFIXED:

@@ -239,7 +239,5 @@ class _Run:
         """Open a published release, whether or not this user's own keys trust it."""
         source = GitHubSource(self.repository.name)
         data = resolution.read_manifest(source, tag)
-        manifest = trust.accept_manifest(
-            data, None, tag=tag, pin=None, keys=None, origin=source.location
-        )
+        manifest = trust.manifest_of_tag(data, tag, source.location)
         return resolution.Resolved(source, manifest, data, Cache(self.scratch))

@@ -1,6 +1,5 @@
 """Remove a catalog folder's old releases."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
@@ -44,7 +43,7 @@ def prune(root: Path, keep: int, spared: Collection[str]) -> list[str]:
     leaving = [tag for tag in old if tag not in spared]
     folder.update_index(root, set(leaving))
     for tag in leaving:
-        hidden = root / f"{files.PARTIAL_PREFIX}{os.urandom(8).hex()}"
+        hidden = files.partial_beside(root / tag)
         with files.writing(root / tag), suppress(FileNotFoundError):  # another run was quicker
             (root / tag).rename(hidden)  # all at once, so that no reader sees half a release
         files.remove(hidden)

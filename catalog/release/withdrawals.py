@@ -16,7 +16,10 @@ _OWN, _IMPORTED = "own", "imported"
 
 
 def of_release(root: Path, tag: str) -> Withdrawal:
-    """A release is withdrawn if either says so. The sum of revisions grows with every change."""
+    """A release's standing: it is withdrawn if the site or its source has withdrawn it.
+
+    The revision is the sum of both, so that a downstream mirror notices a change in either.
+    """
     own, imported = _read(root, tag, _OWN), _read(root, tag, _IMPORTED)
     return Withdrawal(own.reason or imported.reason, own.revision + imported.revision)
 
