@@ -16,7 +16,7 @@ from catalog.base.errors import CompilerError
 
 ELF_MAGIC = b"\x7fELF\x02"
 _RELOCATIONS_WITH_ADDEND, _NO_BITS, _RELOCATIONS = 4, 8, 9  # types of section
-_FUNCTION = 2  # a type of symbol
+_FUNCTION, _SECTION = 2, 3  # types of symbol
 _DATA_SECTIONS = (".nv.global.init", ".nv.constant3")
 _POINTER_SECTIONS = (".nv.global.init", ".nv.constant4")  # where function pointers are stored
 _PARAMETER_BANK = ".nv.constant0."
@@ -58,6 +58,13 @@ class Cubin:
         # Only a kernel has a bank for its parameters.
         banks = [name for name in self.sections if name.startswith(_PARAMETER_BANK)]
         return sorted(name.removeprefix(_PARAMETER_BANK) for name in banks)
+
+    @cached_property
+    def variables(self) -> dict[str, int]:
+        """The size of each `__constant__` and `__device__` variable."""
+        homes = (".nv.global", *_DATA_SECTIONS)
+        named = (symbol for symbol in self._symbols if symbol.kind != _SECTION)
+        return {each.name: each.size for each in named if each.size and each.section in homes}
 
     def has_code(self, function: str) -> bool:
         return f".text.{function}" in self.sections

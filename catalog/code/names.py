@@ -25,6 +25,17 @@ def cpp_name(kernel: str) -> str:
     return _split(kernel)[0].removeprefix("void ").replace(_ANONYMOUS, "")
 
 
+def variable_name(symbol: str) -> str:
+    """A variable's name in source code, with its namespaces."""
+    return signature(symbol).replace(_ANONYMOUS, "")
+
+
+def is_compilers_own(variable: str) -> bool:
+    """Whether a variable comes from the compiler or NVIDIA's headers, and not from the user."""
+    prefixes = ("$", "__cuda", "__nv", "__unnamed", "vtable ", "cuda::", "thrust::", "cub::")
+    return variable_name(variable).startswith(prefixes)
+
+
 def identifier(kernel: str) -> str:
     """The one word that names a kernel in its definition: `scale` for `ns::scale<float>`."""
     return cpp_name(signature(kernel)).partition("<")[0].rpartition("::")[2]

@@ -23,6 +23,11 @@ _PARAMETER = re.compile(rf"\.([bsuf])(\d+)\b.*?({_NAME})\s*(?:\[\s*(\d\w*)\s*\])
 _ACCESS = re.compile(rf"(?<![\w$.%])(ld|st)((?:\s*\.[\w:]+)++)[^;\[]*\[\s*({_NAME})?")
 _FLOW = re.compile(r"(?<![\w$.%])(ld\.param|mov|cvta|add|sub|mad|selp|and|or)[\w.:]*64\s([^;]*);")
 _WIDE_FLOW = re.compile(r"(?<![\w$.%])(mad)\.wide\.[su]32\s([^;]*);")
+_VARIABLE = re.compile(
+    rf"(?<![\w.])\.(?:const|global)\s+(?:\.attribute\s*\([^)]*\)\s*)?(?:\.align\s+\w+\s+)?"
+    rf"(?:\.v(?P<vector>\d)\s+)?\.[bsuf](?P<bits>\d+)\s+(?P<name>{_NAME})\s*"
+    rf"(?:\[\s*(?P<count>\d\w*)\s*\]\s*)?(?P<end>[=;])"
+)
 _DRIVER_FUNCTIONS = {"vprintf", "__assertfail", "malloc", "free"}  # they fit any register budget
 _ORDERED = {"volatile", "relaxed", "acquire", "release", "mmio", "async", "bulk"}
 
@@ -35,6 +40,15 @@ class Parameter:
     kind: str  # b: untyped bits, s: signed, u: unsigned, f: floating point
     size: int
     is_aggregate: bool
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A `__constant__` or `__device__` variable."""
+
+    name: str
+    size: int
+    has_initialiser: bool
 
 
 @dataclass(frozen=True)
@@ -106,6 +120,16 @@ class Function:
                     reached[name] = function
                     pending.append(function)
         return [reached[name] for name in sorted(reached) if name != self.name]
+
+    @cached_property
+    def variables(self) -> list[Variable]:
+        """The variables that it, or a function that it calls, uses."""
+        used = self.symbols.union(*(callee.symbols for callee in self.callees))
+        return [variable for name, variable in self.module.variables.items() if name in used]
+
+    @property
+    def uses_textures(self) -> bool:
+        return self.reaches(r"(?<![\w$.%])(tex|tld4|txq|suld|sust|sured|suq)\.")
 
     @cached_property
     def uses_dynamic_shared_memory(self) -> bool:
@@ -189,6 +213,15 @@ class Module:
     @cached_property
     def by_signature(self) -> dict[str, Function]:
         return {entry.signature: entry for entry in self.entries.values()}
+
+    @cached_property
+    def variables(self) -> dict[str, Variable]:
+        found = {}
+        for match in _VARIABLE.finditer(self.code):
+            elements = int(match["vector"] or 1) * _integer(match["count"] or "1")
+            size = int(match["bits"]) // 8 * elements
+            found[match["name"]] = Variable(match["name"], size, match["end"] == "=")
+        return found
 
     @cached_property
     def dynamic_shared_arrays(self) -> set[str]:

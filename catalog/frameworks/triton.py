@@ -192,7 +192,7 @@ def _add_scratch(inputs: Inputs, grid: tuple[int, ...], metadata: Any, parameter
     """Add the pointers to scratch memory that Triton passes to every kernel."""
     if size := getattr(metadata, "global_scratch_size", 0):
         inputs.scratch.add(len(inputs.storages))
-        inputs.add(np.zeros(int(np.prod(grid)) * size, np.uint8))
+        inputs.arguments.append(inputs.store(np.zeros(int(np.prod(grid)) * size, np.uint8)))
     inputs.arguments += [None] * (parameters - len(inputs.arguments))
 
 

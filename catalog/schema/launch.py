@@ -1,39 +1,74 @@
-"""launch.toml: how to launch one kernel."""
+"""launch.toml: how to launch one kernel. Format 2 only adds keys to format 1."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import msgspec
 
 from catalog.schema import documents
-from catalog.schema.recipe import Scalar
+from catalog.schema.recipe import Scalar, Threads
+
+LAUNCH_FORMAT = 2
+LAUNCH_FILE = "launch.toml"
 
 Size = int | str  # a number, or arithmetic on the parameters
+Number = bool | int | float
 Tolerance = Annotated[float, msgspec.Meta(ge=0)]
 
 
-class Argument(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """One argument of a kernel: a `value`, an array with a `shape`, or a `.npy` `file`."""
+class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    _format_1_keys: ClassVar[str]
+
+    def __repr__(self) -> str:
+        # Journals identify a launch by this text, so a key that is not used must not change it.
+        used = {*self._format_1_keys.split(), *msgspec.to_builtins(self)}
+        shown = [f"{key}={getattr(self, key)!r}" for key in self.__struct_fields__ if key in used]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+class Argument(_Table, frozen=True):
+    """An argument of a kernel, a field of a struct, or the content of a variable."""
 
     name: str | None = None
     type: str | None = None
-    value: bool | int | float | None = None
+    value: Number | list[Number] | None = None
     shape: Size | list[Size] | None = None
-    fill: Literal["random", "zero", "zeros"] | None = None
+    fill: Literal["random", "zero", "zeros"] | Number | None = None
     range: tuple[int | float, int | float] | None = None
     file: str | None = None
     expect: str | None = None
+    null: bool = False
+    fields: list["Argument"] | None = None
+    bytes: str | None = None  # in hexadecimal
+    within: str | None = None  # the name of an earlier array, whose memory this one shares
+    offset: Size = 0  # the element at which the pointer points
+    after: str | None = None  # a file of what the program's own launch left in the array
+    varies: bool = False  # the program gives it other values too
+
+    _format_1_keys = "name type value shape fill range file expect"
 
     def __post_init__(self) -> None:
-        if [self.value, self.shape, self.file].count(None) != 2:
-            raise ValueError("an argument needs exactly one of `value`, `shape` and `file`")
+        kinds = [self.value, self.shape, self.file, self.fields, self.bytes, self.within]
+        if sum(kind is not None for kind in kinds) + self.null != 1:
+            raise ValueError(
+                "an argument needs exactly one of `value`, `shape`, `file`, `within`, `fields`, "
+                "`bytes` and `null = true`"
+            )
         if self.shape is not None and self.type is None:
             raise ValueError("an array needs a `type`, such as float32")
-        if self.shape is None and (self.fill or self.range):
+        if self.shape is None and (self.fill is not None or self.range):
             raise ValueError("`fill` and `range` go with `shape`")
+        if self.range and isinstance(self.fill, Number):
+            raise ValueError('`range` goes with fill = "random"')
+        if not self.is_array and (self.offset or self.after):
+            raise ValueError("`offset` and `after` go with `shape`, `file` or `within`")
+
+    @property
+    def is_array(self) -> bool:
+        return (self.shape, self.file, self.within) != (None, None, None)
 
 
-class LaunchFile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class LaunchFile(_Table, frozen=True, kw_only=True):
     """A kernel, its launch shape, its arguments, and how close its output must be."""
 
     format: int = 1
@@ -45,9 +80,18 @@ class LaunchFile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     atol: Tolerance | None = None
     parameters: dict[str, list[Scalar]] = {}
     arguments: list[Argument] = []
+    globals: dict[str, Argument] = {}  # __constant__ and __device__ variables
+    cluster: Size | list[Size] | None = None
+    cooperative: bool = False
+    max_block: Threads | None = None  # the largest block that the program launches
+    varies: list[Literal["grid", "block"]] = []  # the program launches other shapes too
+    captured: bool = False  # the baseline must leave each array as the program's own launch did
+
+    _format_1_keys = "format kernel grid block shared_memory rtol atol parameters arguments"
 
 
 def read_launch(path: Path) -> LaunchFile:
     launch = documents.read_toml(path, LaunchFile)
-    documents.check_format(launch.format, 1, path)
+    if launch.format != 1:
+        documents.check_format(launch.format, LAUNCH_FORMAT, path)
     return launch

@@ -2,6 +2,7 @@
 
 import itertools
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,9 @@ import pytest
 
 from catalog import CatalogError
 from catalog.tuner.failures import CandidateError
-from catalog.tuner.meters.gpu.arrays import to_inputs
+from catalog.tuner.meters.gpu.arrays import Struct, to_inputs
 from catalog.tuner.meters.gpu.bench import Bench
+from catalog.tuner.meters.gpu.binding import Binding
 from catalog.tuner.meters.gpu.launch import Loadable
 
 X = np.arange(8, dtype=np.float32)
@@ -51,17 +53,18 @@ class StandInDevice:
         self.clock += 100
 
     @contextmanager
-    def loaded(self, cubin, symbol, grid, block, shared, arguments):
-        milliseconds, body = self.kernels[symbol]
-        arrays = [
-            self.memory[int.from_bytes(each, "little")].view(np.float32) for each in arguments
-        ]
+    def loaded(self, loadable, arguments):
+        milliseconds, body = self.kernels[loadable.symbol]
+        variables = {storage: self.allocate(4) for _, storage in loadable.binding.variables}
+        addresses = [*np.frombuffer(b"".join(arguments), np.uint64), *variables.values()]
+        arrays = [self.memory[address].view(np.float32) for address in addresses]
 
         def launch():
-            self.log.append(symbol)
+            self.log.append(loadable.symbol)
             self.clock += milliseconds
             body(*arrays)
 
+        launch.variables = variables
         yield launch
 
     def gated(self):
@@ -82,23 +85,27 @@ def accumulate(y, x):
     y += x
 
 
-def loadable(symbol):
-    return Loadable(
-        b"", symbol, (1, 1, 1), (1, 1, 1), 0, ((0, 0), (1, 0)), frozenset({1}), frozenset({0})
-    )
+def loadable(symbol, variables=()):
+    binding = Binding(((0, 0), (1, 0)), variables, frozenset({1}), frozenset({0}))
+    return Loadable(b"", symbol, (1, 1, 1), (1, 1, 1), 0, binding)
 
 
-def started(baseline, y=None, cold=False, reference=None, rtol=None, **candidates):
-    device = StandInDevice({"baseline": (1.0, baseline), **candidates})
-    inputs = to_inputs([np.zeros_like(X) if y is None else y, X.copy()])
-    inputs.rtol = rtol
-    if reference is not None:
-        inputs.expect(0, reference)
-    paths = [Path(f"{index}.npy") for index in range(2)]
+def loaded_bench(inputs, cold=False, **kernels):
+    device = StandInDevice(kernels)
+    paths = [Path(f"{index}.npy") for index in range(len(inputs.storages))]
     for path, storage in zip(paths, inputs.storages, strict=True):
         np.save(path, storage)
     bench = Bench(device)
     bench.load(inputs, paths, cold, energy=False)
+    return bench, device
+
+
+def started(baseline, y=None, cold=False, reference=None, rtol=None, captured=None, **candidates):
+    inputs = to_inputs([np.zeros_like(X) if y is None else y, X.copy()])
+    inputs.rtol, inputs.captured = rtol, captured
+    if reference is not None:
+        inputs.expect(0, reference)
+    bench, device = loaded_bench(inputs, cold, baseline=(1.0, baseline), **candidates)
     assert bench.start(loadable("baseline")) == {"time": 1.0}
     device.log.clear()
     return bench, device
@@ -174,3 +181,47 @@ def test_an_output_that_already_holds_the_result_is_still_checked():
 def test_a_baseline_that_cannot_be_a_standard_is_refused(baseline, reference, message):
     with pytest.raises(CatalogError, match=message):
         started(baseline, reference=reference)
+
+
+def test_each_candidate_has_its_variables_set_restored_and_compared():
+    seen = []
+
+    def counting(y, x, count):
+        seen.append(float(count[0]))
+        count += 1
+
+    inputs = to_inputs([np.zeros_like(X), X.copy()])
+    inputs.others["variable count"] = inputs.store(np.float32([5]))
+    variables = (("count", 2),)
+    kernels = {"baseline": counting, "right": counting, "wrong": lambda y, x, count: None}
+    bench, _ = loaded_bench(inputs, **{name: (1.0, body) for name, body in kernels.items()})
+    bench.start(loadable("baseline", variables))
+    seen.clear()
+    assert bench.measure(loadable("right", variables)) == {"time": 1.0}
+    assert len(seen) > 3 and set(seen) == {5}
+    with pytest.raises(CandidateError, match="variable count differs from the baseline"):
+        bench.measure(loadable("wrong", variables))
+
+
+def test_a_captured_launch_must_leave_what_the_programs_own_did():
+    started(double, captured={0: (2 * X).view(np.uint8)})
+    for left in ({0: (2 * X + 1e-6).view(np.uint8)}, {}):
+        with pytest.raises(CatalogError, match="argument 0 differs from what the program's own"):
+            started(double, captured=left)
+    started(double, captured={0: (2 * X + 1e-6).view(np.uint8) * (X.repeat(4) > 0)}, rtol=1e-3)
+
+
+def test_a_captured_launch_that_never_repeats_itself_asks_for_a_tolerance():
+    runs = itertools.count(1)
+    with pytest.raises(CatalogError, match=r"differs from itself.*give a tolerance"):
+        started(lambda y, x: y.fill(next(runs)), captured={0: X.view(np.uint8)})
+
+
+def test_an_output_behind_a_struct_that_already_holds_the_result_is_still_checked():
+    inputs = to_inputs([2 * X, X.copy()])
+    both = frozenset({0, 1})
+    binding = Binding((Struct(tuple(inputs.arguments)),), (), both, both)
+    bench, _ = loaded_bench(inputs, baseline=(1.0, double), idle=(1.0, lambda y, x: None))
+    bench.start(replace(loadable("baseline"), binding=binding))
+    with pytest.raises(CandidateError, match="argument 0 differs"):
+        bench.measure(replace(loadable("idle"), binding=binding))

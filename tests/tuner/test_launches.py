@@ -45,7 +45,7 @@ def from_file(text, encoding="utf-8"):
 
 def test_views_of_one_array_still_share_memory(kernel):
     loadable = Launch(1, 32, 0, to_inputs([X[4:], X, 2, -1])).package(kernel, Recipe())
-    assert loadable.arguments == ((0, 16), (0, 0), np.float32(2).tobytes(), b"\xff" * 4)
+    assert loadable.binding.arguments == ((0, 16), (0, 0), np.float32(2).tobytes(), b"\xff" * 4)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_a_launch_file_gives_shapes_for_each_choice_of_parameters(kernel, encodi
     launch = from_file(FILE.replace("\n", "\r\n"), encoding)
     loadable = launch.package(kernel, Recipe(parameters={"BLOCK": 128}))
     assert (loadable.grid, loadable.block) == ((8, 2, 1), (128, 1, 1))
-    assert (loadable.loads_from, loadable.stores_to) == ({1}, {0})
+    assert (loadable.binding.loads_from, loadable.binding.stores_to) == ({1}, {0})
     assert launch.inputs.storages[1].tobytes() == X.tobytes()
 
 

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from catalog.base.errors import InputError
 
 Bytes = NDArray[np.uint8]
+Place = int | str  # of an array: an argument's position, or words such as "variable weights"
+POINTER_BYTES = 8
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16).name  # importing ml_dtypes teaches NumPy this name
 
 
@@ -32,16 +34,49 @@ class Array:
         )
 
 
+@dataclass(frozen=True)
+class Struct:
+    """A struct as it lies in memory: plain bytes, padding included, and pointers to arrays."""
+
+    pieces: tuple[bytes | Array, ...]
+    alignment: int = 1
+
+    @classmethod
+    def laid_out(cls, fields: Sequence["Struct"]) -> "Struct":
+        """Put fields one after another as C does, each at a multiple of its alignment."""
+        pieces: list[bytes | Array] = []
+        size, alignment = 0, max((each.alignment for each in fields), default=1)
+        for each in fields:
+            padding = -size % each.alignment
+            pieces += [bytes(padding), *each.pieces]
+            size += padding + each.size
+        return cls((*pieces, bytes(-size % alignment)), alignment)
+
+    @property
+    def size(self) -> int:
+        return sum(len(each) if isinstance(each, bytes) else POINTER_BYTES for each in self.pieces)
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [piece for piece in self.pieces if isinstance(piece, Array)]
+
+
 @dataclass
 class Inputs:
     """A launch's arguments, the memory behind them, and how close its output must be."""
 
-    arguments: list[Any] = field(default_factory=list)  # an Array, or a scalar as it was given
+    # Each is an Array, a Struct, None for a null pointer, or a scalar as it was given.
+    arguments: list[Any] = field(default_factory=list)
     storages: list[Bytes] = field(default_factory=list)
-    expected: dict[int, NDArray[Any]] = field(default_factory=dict)  # by argument
+    expected: dict[Place, NDArray[Any]] = field(default_factory=dict)
     scratch: set[int] = field(default_factory=set)  # storages whose content means nothing
     rtol: float | None = None
     atol: float | None = None
+    others: dict[str, Array] = field(default_factory=dict)  # arrays that are no argument themselves
+    variables: dict[str, int] = field(default_factory=dict)  # the storage of each, by its name
+    structs: dict[int, Struct] = field(default_factory=dict)  # storages that hold pointers
+    # What the program's own launch left in the storages that it changed, if it was captured.
+    captured: dict[int, Bytes] | None = None
 
     @property
     def has_tolerance(self) -> bool:
@@ -51,13 +86,20 @@ class Inputs:
     def is_exact(self) -> bool:
         return not self.has_tolerance and not self.expected
 
-    def arrays_in(self, storage: int) -> dict[int, Array]:
-        arrays = {i: a for i, a in enumerate(self.arguments) if isinstance(a, Array)}
-        return {index: array for index, array in arrays.items() if array.storage == storage}
+    @property
+    def arrays(self) -> dict[Place, Array]:
+        found: dict[Place, Array] = {place: array for place, array in self.others.items()}  # noqa: C416
+        for index, argument in enumerate(self.arguments):
+            if isinstance(argument, Array):
+                found[index] = argument
+        return found
 
-    def expect(self, index: int, values: Any) -> None:
-        """Say what an argument must hold after the kernel has run."""
-        array = self.arguments[index] if index in range(len(self.arguments)) else None
+    def arrays_in(self, storage: int) -> dict[Place, Array]:
+        return {place: array for place, array in self.arrays.items() if array.storage == storage}
+
+    def expect(self, index: Place, values: Any) -> None:
+        """Say what an array must hold after the kernel has run."""
+        array = self.arrays.get(index)
         numbers = to_numbers(values)
         if not isinstance(array, Array) or numbers.size != math.prod(array.shape):
             raise InputError(
@@ -66,12 +108,15 @@ class Inputs:
             )
         self.expected[index] = numbers
 
-    def add(self, values: NDArray[Any]) -> None:
-        """Append an array that shares no memory."""
+    def store(self, values: NDArray[Any]) -> Array:
+        """Give an array a storage of its own."""
         values = np.ascontiguousarray(values)
-        array = Array(len(self.storages), 0, values.dtype.name, values.shape, values.strides)
-        self.arguments.append(array)
         self.storages.append(values.reshape(-1).view(np.uint8))
+        return Array(len(self.storages) - 1, 0, values.dtype.name, values.shape, values.strides)
+
+
+def describe_place(place: Place) -> str:
+    return f"argument {place}" if isinstance(place, int) else place
 
 
 def to_inputs(arguments: Sequence[Any]) -> Inputs:

@@ -44,9 +44,14 @@ class Bench:
         self._flush = self._device.flush_l2 if cold else None
         self._with_energy = energy
 
+    def replay(self, loadable: Loadable) -> None:
+        """Raise unless a captured launch writes here what it wrote in its program."""
+        with self._loaded(loadable) as kernel:
+            self._memory.replay(kernel)
+
     def start(self, baseline: Loadable) -> dict[str, float]:
         self._baseline = self._for_life.enter_context(self._loaded(baseline))
-        self._memory.learn(self._baseline, baseline)
+        self._memory.learn(self._baseline, baseline.binding)
         self._milliseconds = self._checked_launch(self._baseline)
         began = time.monotonic()
         while time.monotonic() - began < _WARM_UP_SECONDS:
@@ -91,18 +96,15 @@ class Bench:
         return rows
 
     def _loaded(self, loadable: Loadable) -> AbstractContextManager[Kernel]:
-        shape = loadable.grid, loadable.block, loadable.shared_memory
-        return self._device.loaded(
-            loadable.cubin, loadable.symbol, *shape, self._memory.arguments(loadable)
-        )
+        return self._device.loaded(loadable, self._memory.arguments(loadable.binding))
 
     def _checked_launch(self, kernel: Kernel) -> float:
-        self._memory.reset()
+        self._memory.reset(kernel)
         with self._device.gated():
             start = self._device.event()
             kernel()
             end = self._device.event()
-        self._memory.check()
+        self._memory.check(kernel)
         return self._device.milliseconds(start, end)
 
     def _samples(
@@ -133,20 +135,20 @@ class Bench:
         apart = bool(self._flush or self._memory.in_place)
         pairs = []
         for _ in range(launches if apart else 1):
-            self._prepare()
+            self._prepare(kernel)
             start = self._device.event()
             for _ in range(1 if apart else launches):
                 kernel()
             pairs.append((start, self._device.event()))
         return pairs
 
-    def _prepare(self) -> None:
-        self._memory.restore(self._memory.in_place)
+    def _prepare(self, kernel: Kernel) -> None:
+        self._memory.restore(self._memory.in_place, kernel)
         if self._flush:
             self._flush()
 
     def _launch(self, kernel: Kernel) -> None:
-        self._prepare()
+        self._prepare(kernel)
         kernel()
 
     def _note_baseline(self, samples: list[float]) -> None:

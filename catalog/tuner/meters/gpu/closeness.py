@@ -5,27 +5,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from catalog.tuner.meters.gpu.arrays import Bytes, Inputs, flat_numbers
+from catalog.tuner.meters.gpu.arrays import Bytes, Inputs, describe_place, flat_numbers
 
 # For a reference that comes without a tolerance.
 _USUAL_TOLERANCE = {"bfloat16": 2e-2, "float16": 2e-3, "float64": 1e-9, "complex128": 1e-9}
 _SINGLE_TOLERANCE = 1e-4
 
 
-def difference(inputs: Inputs, storage: int, actual: Bytes, baseline: Bytes) -> str | None:
+def difference(
+    inputs: Inputs, storage: int, actual: Bytes, baseline: Bytes, whose: str = "the baseline"
+) -> str | None:
     """Compare with the reference where there is one, and else with the baseline."""
-    arrays = inputs.arrays_in(storage)
-    for index, array in arrays.items():
-        if index in inputs.expected:
-            found = _compare(inputs, array.dtype, array.numbers(actual), inputs.expected[index])
-            name = "reference"
+    for place, array in inputs.arrays_in(storage).items():
+        standard = whose
+        if place in inputs.expected:
+            found = _compare(inputs, array.dtype, array.numbers(actual), inputs.expected[place])
+            standard = "the reference"
         elif inputs.is_exact:
-            found, name = _first_bit(actual, baseline, array.dtype), "baseline"
+            found = _first_bit(actual, baseline, array.dtype)
         else:
             found = _compare(inputs, array.dtype, array.numbers(actual), array.numbers(baseline))
-            name = "baseline"
         if found:
-            return f"argument {index} differs from the {name}: {found}"
+            return f"{describe_place(place)} differs from {standard}: {found}"
     return None
 
 

@@ -1,7 +1,7 @@
 """The few things that the tuner asks of a GPU, through cuda-python's driver bindings."""
 
 import ctypes
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +13,7 @@ from catalog.base.errors import TuningError, missing_extra
 from catalog.base.gpu import driver_problem
 from catalog.tuner.failures import CandidateError
 from catalog.tuner.meters.gpu.arrays import Bytes
-from catalog.tuner.meters.gpu.launch import Triple
+from catalog.tuner.meters.gpu.launch import Loadable, Triple
 
 try:
     from cuda.bindings import driver
@@ -29,6 +29,8 @@ _HARMLESS = (
     "INVALID_IMAGE",
     "NO_BINARY_FOR_GPU",
     "NOT_FOUND",
+    "INVALID_CLUSTER_SIZE",
+    "COOPERATIVE_LAUNCH_TOO_LARGE",
 )
 
 
@@ -49,6 +51,8 @@ def call(function: Callable[..., Any], *arguments: object) -> Any:
 class Kernel:
     """A function with its launch shape and arguments bound."""
 
+    variables: Mapping[int, int] = {}  # by storage, the address of each variable in its module
+
     def __init__(
         self,
         function: Any,
@@ -64,6 +68,34 @@ class Kernel:
 
     def __call__(self) -> None:
         call(driver.cuLaunchKernel, *self._launch)
+
+
+class _KernelWithAttributes(Kernel):
+    """A kernel that is launched in clusters, or cooperatively."""
+
+    def __init__(
+        self, function: Any, loadable: Loadable, arguments: Sequence[bytes], stream: Any
+    ) -> None:
+        shared = loadable.shared_memory
+        super().__init__(function, loadable.grid, loadable.block, shared, arguments, stream)
+        cooperation, clusters = driver.CUlaunchAttribute(), driver.CUlaunchAttribute()
+        cooperation.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+        cooperation.value.cooperative = int(loadable.cooperative)
+        attributes = [cooperation]
+        if loadable.cluster:
+            clusters.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+            size = clusters.value.clusterDim
+            size.x, size.y, size.z = loadable.cluster
+            attributes.append(clusters)
+        config = driver.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = loadable.grid
+        config.blockDimX, config.blockDimY, config.blockDimZ = loadable.block
+        config.sharedMemBytes, config.hStream = shared, stream
+        config.attrs, config.numAttrs = attributes, len(attributes)
+        self._extended_launch = (config, function, ctypes.addressof(self._table), 0)
+
+    def __call__(self) -> None:
+        call(driver.cuLaunchKernelEx, *self._extended_launch)
 
 
 class Device:
@@ -135,7 +167,7 @@ class Device:
         return data
 
     def copy(self, target: int, source: int, size: int) -> None:
-        call(driver.cuMemcpyDtoDAsync, target, source, _words(size) * _WORD, self._stream)
+        call(driver.cuMemcpyDtoDAsync, target, source, size, self._stream)
 
     def differing(self, pairs: Sequence[tuple[int, int, int]]) -> list[bool]:
         """Compare pairs of buffers on the GPU, and say for each pair whether any bit differs."""
@@ -152,22 +184,24 @@ class Device:
         return self._comparison(self.allocate(size), self.allocate(size), size, 1)
 
     @contextmanager
-    def loaded(
-        self,
-        cubin: bytes,
-        symbol: str,
-        grid: Triple,
-        block: Triple,
-        shared: int,
-        arguments: Sequence[bytes],
-    ) -> Iterator[Kernel]:
-        module = call(driver.cuModuleLoadData, cubin)
+    def loaded(self, loadable: Loadable, arguments: Sequence[bytes]) -> Iterator[Kernel]:
+        module = call(driver.cuModuleLoadData, loadable.cubin)
         try:
-            function = call(driver.cuModuleGetFunction, module, symbol.encode())
-            if shared:
+            function = call(driver.cuModuleGetFunction, module, loadable.symbol.encode())
+            if shared := loadable.shared_memory:
                 limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 call(driver.cuFuncSetAttribute, function, limit, shared)
-            yield Kernel(function, grid, block, shared, arguments, self._stream)
+            kernel: Kernel
+            if loadable.cluster or loadable.cooperative:
+                kernel = _KernelWithAttributes(function, loadable, arguments, self._stream)
+            else:
+                shape = loadable.grid, loadable.block
+                kernel = Kernel(function, *shape, shared, arguments, self._stream)
+            kernel.variables = {
+                storage: int(call(driver.cuModuleGetGlobal, module, symbol.encode()))
+                for symbol, storage in loadable.binding.variables
+            }
+            yield kernel
         finally:
             driver.cuModuleUnload(module)  # after a fault this fails too, and must not hide it
 

@@ -1,192 +1,170 @@
 """From launch.toml to a launch."""
 
-import ast
-import math
-import operator
-import os
-import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from catalog.base import files, limits
+from catalog.base import files
 from catalog.base.errors import InputError
+from catalog.base.keywords import suggestion
 from catalog.controls.candidate import Candidate
-from catalog.controls.rendering import Values
-from catalog.schema.launch import Argument, LaunchFile, Size
-from catalog.tuner.meters.gpu.arrays import BFLOAT16, Inputs
+from catalog.schema.launch import Argument, LaunchFile
+from catalog.tuner.meters.gpu import contents
+from catalog.tuner.meters.gpu.arrays import POINTER_BYTES, Array, Inputs, Place, Struct
 from catalog.tuner.meters.gpu.launch import Launch
+from catalog.tuner.meters.gpu.sizes import evaluate_size, evaluate_sizes
 from catalog.tuner.parameters import checked_parameters, parameter_values
-
-_C_TYPES = {
-    "float": "float32",
-    "int": "int32",
-    "unsigned": "uint32",
-    "uint": "uint32",
-    "size_t": "uint64",
-}
-_TOO_BIG = "it does not fit in this machine's memory. Make it smaller."
-_LARGEST_NUMBER = 2**64  # in the arithmetic of a size
-_OPERATORS: dict[type, Callable[[int, int], int]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.floordiv,
-    ast.FloorDiv: operator.floordiv,
-}
 
 
 def to_launch(file: LaunchFile, folder: Path) -> Launch:
-    inputs = Inputs(rtol=file.rtol, atol=file.atol)
-    baseline = parameter_values(Candidate(), checked_parameters(file.parameters))
+    """Load or fill the arrays of a launch file. It names other files from `folder`."""
+    reader = _Reader(file, folder)
     for index, argument in enumerate(file.arguments):
-        try:
-            _add(inputs, argument, folder, baseline)
-            if argument.expect:
-                inputs.expect(index, _load(folder, argument.expect))
-        except (InputError, MemoryError) as error:
-            cause = _TOO_BIG if isinstance(error, MemoryError) else error
-            raise InputError(
-                f"Argument {argument.name or index} of the launch file: {cause}"
-            ) from None
-    named = (
-        name for argument in file.arguments for name in (argument.file, argument.expect) if name
-    )
-    content = repr((file, [files.sha256_file(_path(folder, name)) for name in named]))
+        with _blaming(f"Argument {argument.name or index}"):
+            reader.add_argument(argument)
+    for name, variable in file.globals.items():
+        with _blaming(f"Variable {name}"):
+            reader.add_variable(name, variable)
     return Launch(
-        partial(_sizes, file.grid),
-        partial(_sizes, file.block),
-        partial(_size, file.shared_memory),
-        inputs,
-        content,
+        partial(evaluate_sizes, file.grid),
+        partial(evaluate_sizes, file.block),
+        partial(evaluate_size, file.shared_memory),
+        reader.inputs,
+        content=repr((file, [files.sha256_file(path) for path in reader.paths])),
+        cluster=None if file.cluster is None else partial(evaluate_sizes, file.cluster),
+        cooperative=file.cooperative,
+        max_block=file.max_block or 0,
     )
 
 
-def _add(inputs: Inputs, argument: Argument, folder: Path, values: Values) -> None:
-    index, dtype = len(inputs.arguments), argument.type and _type_name(argument.type)
-    if argument.value is not None:
-        inputs.arguments.append(_scalar(argument.value, dtype))
-    elif argument.file:
-        loaded = _load(folder, argument.file)
-        inputs.add(_converted(loaded, dtype) if dtype else loaded)
-    else:
-        shape = _sizes(argument.shape or 0, values)
-        _check_shape(shape, str(dtype))
-        inputs.add(_filled(argument, shape, str(dtype), seed=index))
-
-
-def _scalar(value: float, dtype: str | None) -> object:
-    if not dtype:
-        return value  # it takes the type of the kernel's parameter
-    converted = _converted(value, dtype)
-    # To PTX, a bfloat16 parameter is 16 bits of no type.
-    return converted.view(np.uint16)[()] if dtype == BFLOAT16 else converted[()]
-
-
-def _check_shape(shape: list[int], dtype: str) -> None:
-    if len(shape) > limits.ARRAY_DIMENSIONS:
-        raise InputError(
-            f"its shape has more than {limits.ARRAY_DIMENSIONS} dimensions. Merge some."
-        )
-    if min(shape) <= 0 or math.prod(shape) > limits.ARRAY_ELEMENTS:
-        raise InputError(f"its shape {shape} must have 1 to {limits.ARRAY_ELEMENTS:,} elements.")
-    # The system may promise memory that it does not have, and kill us when we use it.
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if math.prod(shape) * np.dtype(dtype).itemsize > memory:
-        raise InputError(_TOO_BIG)
-
-
-def _filled(argument: Argument, shape: list[int], dtype: str, seed: int) -> NDArray[Any]:
-    if argument.fill in ("zero", "zeros") or (argument.fill is None and argument.range is None):
-        return np.zeros(shape, dtype)
-    if argument.range and not all(abs(end) <= sys.float_info.max for end in argument.range):
-        raise InputError("its range must be two finite numbers. Change it.")
-    chance = np.random.default_rng(seed)
-    if "float" in dtype:
-        low, high = map(float, argument.range or (-1, 1))
-        values = chance.random(shape, np.float64 if dtype == "float64" else np.float32)
-        values *= high - low
-        values += low
-        rounded = _converted(values, dtype)
-        rounded[rounded == _converted(high, dtype)] = _converted(low, dtype)  # high is left out
-        return rounded
-    low, high = argument.range or (0, 2 if dtype == "bool" else 100)
+@contextmanager
+def _blaming(part: str) -> Iterator[None]:
     try:
-        return chance.integers(int(low), int(high), shape, np.dtype(dtype))
-    except ValueError:
-        raise InputError(
-            f"its range [{low}, {high}] is empty, or does not fit {dtype}. Change it."
-        ) from None
+        yield
+    except (InputError, MemoryError) as error:
+        cause = contents.TOO_BIG if isinstance(error, MemoryError) else error
+        raise InputError(f"{part} of the launch file: {cause}") from None
 
 
-def _converted(values: Any, dtype: str) -> NDArray[Any]:
-    """Values in another type. Floats are rounded, but an integer type must hold them exactly."""
-    with suppress(OverflowError, ValueError, TypeError), np.errstate(invalid="ignore"):
-        wide = np.asarray(values, np.float32) if dtype == BFLOAT16 else values
-        converted = np.asarray(wide, dtype)
-        if "float" in dtype or np.array_equal(converted, values):
-            return converted
-    raise InputError(f"its value does not fit {dtype}. Change the value or the type.")
+class _Reader:
+    def __init__(self, file: LaunchFile, folder: Path) -> None:
+        self.inputs = Inputs(rtol=file.rtol, atol=file.atol, captured={} if file.captured else None)
+        self.paths: list[Path] = []  # of the files that were read
+        self._folder = folder
+        self._values = parameter_values(Candidate(), checked_parameters(file.parameters))
+        self._named: dict[str, Array] = {}
 
+    def add_argument(self, argument: Argument) -> None:
+        index = len(self.inputs.arguments)
+        given: object
+        if argument.is_array:
+            given = self._array(argument, f"argument {index}", seed=index)
+        elif argument.null:
+            given = None
+        elif argument.value is not None and not isinstance(argument.value, list):
+            dtype = argument.type and contents.type_name(argument.type)
+            given = contents.scalar(argument.value, dtype)
+        else:
+            given = self._struct(argument, f"argument {index}")
+        self.inputs.arguments.append(given)
+        self._expect(argument, index)
 
-def _type_name(text: str) -> str:
-    name = _C_TYPES.get(text.strip().lower(), text.strip().lower())
-    try:
-        if name == BFLOAT16 or (np.dtype(name).kind in "biuf" and "float8" not in name):
-            return np.dtype(name).name
-    except (TypeError, ValueError, SyntaxError):
-        pass
-    raise InputError(f"{text!r} is not a type. Use one like float32, float16, bfloat16 or int32.")
+    def add_variable(self, name: str, variable: Argument) -> None:
+        """Unlike an argument, a variable with a `shape` or a `file` is the array itself."""
+        place = f"variable {name}"
+        if variable.within or variable.offset:
+            raise InputError("a variable that holds a pointer is written as `fields = [{ ... }]`.")
+        if variable.is_array:
+            array = self._array(variable, place)
+        else:
+            struct = self._struct(variable, place)
+            array = self.inputs.store(np.zeros(struct.size, np.uint8))
+            self.inputs.structs[array.storage] = struct
+            array = self._view(array, variable.type or "uint8", offset=0)
+        self.inputs.others[place] = array
+        self.inputs.variables[name] = array.storage
+        self._expect(variable, place)
 
+    def _struct(self, argument: Argument, place: str) -> Struct:
+        """Any kind of argument, as the bytes and pointers that a struct would hold for it."""
+        if argument.is_array:
+            array = self.inputs.others[place] = self._array(argument, place)
+            self._expect(argument, place)
+            return Struct((array,), POINTER_BYTES)
+        if argument.null:
+            return Struct((bytes(POINTER_BYTES),), POINTER_BYTES)
+        if argument.fields is not None:
+            places = [f"{place}.{each.name or n}" for n, each in enumerate(argument.fields)]
+            return Struct.laid_out(list(map(self._struct, argument.fields, places)))
+        if argument.bytes is not None:
+            try:
+                return Struct((bytes.fromhex(argument.bytes),))
+            except ValueError:
+                raise InputError('write `bytes` in hexadecimal, as in "0000803f".') from None
+        if argument.type is None:
+            raise InputError(f"the value of {place} needs a `type`, such as int32.")
+        values = contents.converted(argument.value, contents.type_name(argument.type))
+        return Struct((values.tobytes(),), values.itemsize)
 
-def _path(folder: Path, name: str) -> Path:
-    return folder / files.expand_user(name.replace("\\", "/"))
+    def _array(self, argument: Argument, place: str, seed: int | None = None) -> Array:
+        """The array from the element that a pointer to it points at."""
+        if argument.within is None:
+            whole = self._new_array(argument, seed)
+        elif argument.within in self._named:
+            whole = self._named[argument.within]
+        else:
+            advice = suggestion(argument.within, self._named) if self._named else "Name one."
+            raise InputError(f"no earlier array has the name {argument.within!r}. {advice}")
+        if argument.name:
+            self._named.setdefault(argument.name, whole)
+        if argument.after:
+            self._note_captured(whole, argument.after)
+        if argument.within is None and not argument.offset:
+            return whole
+        if argument.within is None:
+            self.inputs.others[f"the array of {place}"] = whole  # so that all of it is compared
+        offset = evaluate_size(argument.offset, self._values)
+        return self._view(whole, argument.type or whole.dtype, offset)
 
+    def _new_array(self, argument: Argument, seed: int | None) -> Array:
+        dtype = argument.type and contents.type_name(argument.type)
+        if argument.file is None:
+            # Seeds that no argument's position can have, for fields and variables.
+            seed = 2**16 + len(self.inputs.storages) if seed is None else seed
+            shape = evaluate_sizes(argument.shape or 0, self._values)
+            return self.inputs.store(contents.filled(argument, shape, str(dtype), seed))
+        if contents.is_raw(self._path(argument.file)):
+            memory = self.inputs.store(contents.load_memory(self._folder, argument.file))
+            return self._view(memory, dtype or "uint8", offset=0)
+        loaded = contents.load(self._folder, argument.file)
+        return self.inputs.store(contents.converted(loaded, dtype) if dtype else loaded)
 
-def _load(folder: Path, name: str) -> NDArray[Any]:
-    path = _path(folder, name)
-    try:
-        with path.open("rb") as stream:
-            values: NDArray[Any] = np.lib.format.read_array(stream, allow_pickle=False)
-    except (OSError, ValueError, EOFError, MemoryError) as error:
-        raise InputError(f"cannot read {path} ({error}). Save it with numpy.save.") from None
-    return values.astype(values.dtype.newbyteorder("="), copy=False)
+    def _view(self, whole: Array, type_text: str, offset: int) -> Array:
+        """A storage read as one row of some type, from an element on."""
+        dtype = np.dtype(contents.type_name(type_text))
+        count = len(self.inputs.storages[whole.storage]) // dtype.itemsize
+        if not 0 <= offset <= count:
+            raise InputError(f"its offset must be 0 to {count:,}, and counts elements. Change it.")
+        start = offset * dtype.itemsize
+        return Array(whole.storage, start, dtype.name, (count - offset,), (dtype.itemsize,))
 
+    def _note_captured(self, array: Array, name: str) -> None:
+        path, memory = self._path(name), contents.load_memory(self._folder, name)
+        if len(memory) != len(self.inputs.storages[array.storage]):
+            raise InputError(f"{path} does not have the array's size. Capture it again.")
+        if self.inputs.captured is None:
+            raise InputError("`after` goes with `captured = true`. For a reference, use `expect`.")
+        self.inputs.captured[array.storage] = memory
 
-def _sizes(sizes: Size | list[Size], values: Values) -> list[int]:
-    return [_size(size, values) for size in (sizes if isinstance(sizes, list) else [sizes])]
+    def _expect(self, argument: Argument, place: Place) -> None:
+        if argument.expect:
+            self._path(argument.expect)
+            self.inputs.expect(place, contents.load(self._folder, argument.expect))
 
-
-def _size(size: Size, values: Values) -> int:
-    """Work out a size from its arithmetic on the parameters, without executing the text."""
-
-    def value(node: ast.expr) -> int:
-        number = unchecked_value(node)
-        if abs(number) > _LARGEST_NUMBER:
-            raise ValueError
-        return number
-
-    def unchecked_value(node: ast.expr) -> int:
-        match node:
-            case ast.Constant(value=int(number)):
-                return number
-            case ast.Name(id=name) if isinstance(values.get(name), int):
-                return int(values[name])
-            case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
-                return _OPERATORS[type(sign)](value(left), value(right))
-            case ast.Call(ast.Name(id="cdiv"), [total, part]):
-                return -(-value(total) // value(part))
-        raise SyntaxError
-
-    try:
-        return value(ast.parse(" ".join(str(size).split()), mode="eval").body)
-    except (SyntaxError, ZeroDivisionError, RecursionError, ValueError, MemoryError):
-        raise InputError(
-            f"{size!r:.200} is not a size. Use whole numbers, the names under [parameters], "
-            "+ - * / and cdiv(a, b)."
-        ) from None
+    def _path(self, name: str) -> Path:
+        """The path of a file, which from now on is part of the launch's identity."""
+        self.paths.append(contents.path_of(self._folder, name))
+        return self.paths[-1]

@@ -46,6 +46,11 @@ class GpuMeter(Meter[Loadable]):
             self._load
         )
 
+    def replay(self, loadable: Loadable) -> None:
+        """Raise unless a captured launch writes here what it wrote in its program."""
+        self._loading.result()
+        self._worker.call("replay", loadable, timeout=self._timeout or limits.CANDIDATE_SECONDS)
+
     def start(self, baseline: Prepared[Loadable]) -> dict[str, float]:
         self._loading.result()
         self._baseline = baseline

@@ -1,0 +1,188 @@
+"""Check a launch's arguments and variables against a kernel, and pack them for it."""
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from catalog.base.errors import InputError, warn
+from catalog.base.keywords import suggestion
+from catalog.code import names
+from catalog.code.ptx import Function, Parameter
+from catalog.tuner.meters.gpu.arrays import POINTER_BYTES, Array, Inputs, Struct
+
+Packed = bytes | tuple[int, int] | Struct  # the pair is a storage, and an offset into it
+
+_ELEMENT_TYPES = {  # what a pointer to a C++ type can be given
+    r"float[234]?": ("float32", "complex64"),
+    r"double[234]?": ("float64", "complex128"),
+    r"__half2?": ("float16",),
+    r"__nv_bfloat162?": ("bfloat16", "uint16"),
+    r"(unsigned )?int": ("int32", "uint32"),
+    r"(unsigned )?long( long)?": ("int64", "uint64"),
+    r"(unsigned )?short": ("int16", "uint16"),
+}
+
+
+class Binding(NamedTuple):
+    """A launch's inputs as one kernel takes them."""
+
+    arguments: tuple[Packed, ...]
+    variables: tuple[tuple[str, int], ...] = ()  # each symbol, with its storage
+    loads_from: frozenset[int] = frozenset()  # storages, as far as the PTX shows
+    stores_to: frozenset[int] = frozenset()
+
+
+def bind(inputs: Inputs, entry: Function) -> Binding:
+    arguments = inputs.arguments
+    if len(arguments) != len(entry.parameters):
+        raise InputError(
+            f"{entry.signature} takes {len(entry.parameters)} arguments, and {len(arguments)} were "
+            "given. Give one for each parameter, in order."
+        )
+    packed = []
+    for index, row in enumerate(zip(arguments, entry.parameters, _types(entry), strict=True)):
+        try:
+            packed.append(_pack(*row))
+        except InputError as error:
+            raise InputError(
+                f"Argument {index} of {entry.signature} (counting from 0) {error}"
+            ) from None
+
+    def storages(operation: str) -> frozenset[int]:
+        reached = [arguments[index] for index in entry.pointers(operation)]
+        return frozenset(array.storage for each in reached for array in arrays_of(each))
+
+    return Binding(tuple(packed), _bind_variables(inputs, entry), storages("ld"), storages("st"))
+
+
+def arrays_of(argument: object) -> list[Array]:
+    """The arrays that an argument points to."""
+    if isinstance(argument, Struct):
+        return argument.arrays
+    return [argument] if isinstance(argument, Array) else []
+
+
+def element_types(cpp_type: str) -> tuple[str, ...]:
+    """The NumPy types that a C++ type, or a pointer to it, can be given. Empty if unknown."""
+    element = re.sub(r"\b(const|volatile|restrict|__restrict)\b|\*", "", cpp_type).strip()
+    for pattern, allowed in _ELEMENT_TYPES.items():
+        if re.fullmatch(pattern, element):
+            return allowed
+    return ()
+
+
+def pointer_depth(cpp_type: str) -> int:
+    return cpp_type.rpartition(">")[2].count("*")
+
+
+def _types(entry: Function) -> list[str]:
+    """The C++ type of each parameter, or an empty text where that is not known."""
+    types = names.parameter_types(entry.signature) or []
+    if len(types) == len(entry.parameters):
+        return types
+    # All that an `extern "C"` kernel tells: an address that comes from one parameter alone.
+    pointers = {min(access.pointers) for access in entry.accesses if len(access.pointers) == 1}
+    return [
+        "void*" if index in pointers and not parameter.is_aggregate else ""
+        for index, parameter in enumerate(entry.parameters)
+    ]
+
+
+def _bind_variables(inputs: Inputs, entry: Function) -> tuple[tuple[str, int], ...]:
+    declared = {names.variable_name(symbol): v for symbol, v in entry.module.variables.items()}
+    bound = {}
+    for name, storage in inputs.variables.items():
+        variable = declared.get(names.variable_name(name))
+        if variable is None:
+            raise InputError(
+                f"The source has no __constant__ or __device__ variable {name!r}. "
+                f"{suggestion(name, declared) if declared else 'Remove it from [globals].'}"
+            )
+        if len(inputs.storages[storage]) != variable.size:
+            raise InputError(
+                f"The variable {name} has {variable.size:,} bytes, and the launch gives it "
+                f"{len(inputs.storages[storage]):,}. Change its type or shape."
+            )
+        bound[variable.name] = storage
+    for variable in entry.variables:
+        is_set = variable.has_initialiser or variable.name in bound
+        if not is_set and not names.is_compilers_own(variable.name):
+            warn(
+                f"The kernel uses the variable {names.variable_name(variable.name)}, which nobody "
+                "has set. It starts as zeros, and is not checked. Give it under [globals] in a "
+                "launch file."
+            )
+    return tuple(bound.items())
+
+
+def _pack(argument: Any, parameter: Parameter, cpp_type: str) -> Packed:
+    if isinstance(argument, Array) or argument is None:
+        return _pack_pointer(argument, parameter, cpp_type)
+    if isinstance(argument, Struct):
+        _check_size(argument.size, parameter)
+        return argument
+    if pointer_depth(cpp_type):
+        raise InputError(f"is {argument!r}, and the kernel takes a pointer. Give an array.")
+    if not isinstance(argument, bytes):
+        argument = _scalar(argument, parameter, cpp_type).tobytes()
+    _check_size(len(argument), parameter)
+    return bytes(argument)
+
+
+def _check_size(size: int, parameter: Parameter) -> None:
+    if size != parameter.size:
+        raise InputError(
+            f"has {size} bytes, and the kernel takes {parameter.size}. Give it that type."
+        )
+
+
+def _pack_pointer(array: Array | None, parameter: Parameter, cpp_type: str) -> Packed:
+    takes_value = cpp_type and not pointer_depth(cpp_type)
+    if parameter.size != POINTER_BYTES or parameter.kind == "f" or takes_value:
+        raise InputError(
+            f"is {'an array' if array else 'a null pointer'}, and the kernel takes a value of "
+            f"{parameter.size} bytes. Give a scalar, or the `fields` of a struct."
+        )
+    if array is None:
+        return bytes(POINTER_BYTES)
+    if pointer_depth(cpp_type) > 1:
+        raise InputError(
+            f"is an array, and the kernel takes {cpp_type}: a table of addresses on the GPU, "
+            "which a launch cannot describe. Tune it in its program, with --run."
+        )
+    allowed = element_types(cpp_type)
+    if allowed and array.dtype not in allowed:
+        raise InputError(
+            f"holds {array.dtype}, and the kernel takes {cpp_type}. Give it as {allowed[0]}."
+        )
+    return array.storage, array.offset
+
+
+def _scalar(value: Any, parameter: Parameter, cpp_type: str) -> np.generic:
+    """Encode a scalar. A Python number takes the parameter's type; a NumPy one must have it."""
+    is_float = isinstance(value, float | np.floating)
+    is_untyped = parameter.kind == "b" and (not cpp_type or parameter.is_aggregate)
+    wants_float = (
+        is_float if is_untyped else parameter.kind == "f" or cpp_type in ("float", "double")
+    )
+    if is_float != wants_float and (is_float or isinstance(value, np.integer)):
+        raise InputError(
+            f"is {value!r}, and the kernel takes {'a float' if wants_float else 'an integer'}. "
+            "Change it."
+        )
+    if isinstance(value, np.generic):
+        return value
+    if not isinstance(value, int | float) or parameter.size not in (
+        (2, 4, 8) if wants_float else (1, 2, 4, 8)
+    ):
+        raise InputError(f"is {value!r}. Give a NumPy scalar, or bytes, of {parameter.size} bytes.")
+    try:
+        number: np.generic = np.dtype(
+            f"{'f' if wants_float else 'i' if value < 0 else 'u'}{parameter.size}"
+        ).type(value)
+    except OverflowError:
+        raise InputError(
+            f"is {value}, which does not fit in {parameter.size} bytes. Change it."
+        ) from None
+    return number
