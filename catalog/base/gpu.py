@@ -22,14 +22,22 @@ def gpu_architecture() -> str | None:
     return None if failed else f"sm_{major.value}{minor.value}"
 
 
+def driver_version() -> tuple[int, int] | None:
+    """The newest CUDA that the driver supports, if there is a driver."""
+    driver, number = _driver(), ctypes.c_int()
+    if driver is None or driver.cuDriverGetVersion(ctypes.byref(number)):
+        return None
+    return divmod(number.value // 10, 100)
+
+
 def driver_problem() -> str | None:
     """Why the installed cuda-bindings cannot rely on this driver, with the fix."""
     from importlib import metadata
 
-    driver, number = _driver(), ctypes.c_int()
-    if driver is None or driver.cuDriverGetVersion(ctypes.byref(number)):
+    version = driver_version()
+    if version is None:
         return None
-    major, minor = number.value // 1000, number.value % 1000 // 10
+    major, minor = version
     supports = f"The NVIDIA driver supports CUDA {major}.{minor}"
     if major < _OLDEST_DRIVER:
         return f"{supports}, and timing needs CUDA {_OLDEST_DRIVER}.0 (driver 525). Update it."

@@ -20,6 +20,11 @@ NESTING = 100  # levels of arrays, tables and dotted keys in a TOML file
 ARRAY_DIMENSIONS = 32  # the most that every supported NumPy takes
 KEPT_CUBIN_BYTES = 128 * MIB  # what a search holds on to, so that finalists need no second compile
 ARRAY_ELEMENTS = 8 * GIB  # in one array of a launch file
+CAPTURE_BYTES = (
+    8 * GIB
+)  # the memory that one captured launch may reach, unless the user allows more
+GRAPH_COPY_BYTES = 64 * GIB  # what capturing a kernel may copy over all the launches of its graph
+HOT_KERNELS = 24  # that are captured, unless the user asks for more
 ARCHIVE_BYTES = 64 * GIB
 ARCHIVE_DIRECTORY_BYTES = 16 * MIB  # about 100,000 files
 NAME_CHARACTERS = 200

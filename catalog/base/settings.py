@@ -8,6 +8,7 @@ from catalog.base.errors import InputError
 DEFAULT_TAG_PREFIX = "search-spaces-"
 FOREIGN_REPOSITORY = "NVIDIA/CompileIQ"
 TUNING_VARIABLE = "CIQ_TUNING_DIR"  # set by the tuner for the launcher, never by users
+WATCH_VARIABLE = "CIQ_WATCH_DIR"  # the same, for the watcher
 
 
 def catalog_folder() -> Path | None:
@@ -57,6 +58,11 @@ def cache_folder() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("ciq-catalog", appauthor=False)
+
+
+def tools_folder() -> Path:
+    """Where the tuner keeps what it makes for itself. `cache clear` leaves it alone."""
+    return cache_folder() / "tools"
 
 
 def toolchain_folder() -> Path:

@@ -11,7 +11,7 @@ from catalog.builders.building import build_release
 from catalog.builders.probing import probe, unreviewed_options
 from catalog.cli import common
 from catalog.cli.reading import print_space
-from catalog.compilers import discovery, install
+from catalog.compilers import cupti, discovery, install
 from catalog.compilers.compiler import Compiler
 from catalog.compilers.discovery import identify
 from catalog.compilers.platforms import pip_options
@@ -19,11 +19,12 @@ from catalog.schema.space import encode_space
 from catalog.schema.versions import COMPILERS, parse_architecture, parse_version
 
 _USUAL_PLAN = Path("releases/catalog.toml")
+_TOOL = click.Choice([*COMPILERS, cupti.CUPTI], case_sensitive=False)
 
 
 @click.group("toolchain")
 def toolchain_command() -> None:
-    """List and install compilers.
+    """List and install compilers, and CUPTI.
 
     \b
     Example:
@@ -56,28 +57,32 @@ def list_toolchains(as_json: bool) -> None:
 
 
 @toolchain_command.command("install")
-@click.argument("compiler", type=common.COMPILER)
+@click.argument("compiler", type=_TOOL)
 @click.argument("version")
 @click.option(
     "--wheels", type=common.PATH, help="Take the wheels from this folder, not from an index."
 )
 @common.json_option
 def install_toolchain(compiler: str, version: str, wheels: Path | None, as_json: bool) -> None:
-    """Install NVIDIA's build of a compiler, and print its path.
+    """Install NVIDIA's build of a compiler or of CUPTI, and print its path.
 
     \b
     Example:
       ciq-catalog toolchain install ptxas 13.3
     """
-    installed = install.install(compiler, parse_version(version), wheels)
-    if as_json:
-        common.print_json(_facts(installed))
+    if compiler == cupti.CUPTI:
+        library = install.install_cupti(parse_version(version), wheels)
+        facts: dict[str, object] = {"version": library.version, "path": library.path}
     else:
-        click.echo(installed.path)
+        facts = _facts(install.install(compiler, parse_version(version), wheels))
+    if as_json:
+        common.print_json(facts)
+    else:
+        click.echo(facts["path"])
 
 
 @toolchain_command.command("download")
-@click.argument("compiler", type=common.COMPILER)
+@click.argument("compiler", type=_TOOL)
 @click.argument("version")
 @click.option("--output", "-o", type=common.PATH, required=True, help="The folder for the wheels.")
 @click.option("--platform", help="For another machine: aarch64, or manylinux_2_17_x86_64.")

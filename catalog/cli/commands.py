@@ -12,7 +12,11 @@ from catalog.cli.running import CommandError, as_a_command
 # Each module is imported on demand, so that one command does not pay for all.
 _COMMANDS = {
     "Find a search space": {"reading": "list show fetch", "comparing": "diff", "doctor": "doctor"},
-    "Tune": {"tuning": "tune check report", "applying": "apply exec"},
+    "Tune": {
+        "programs": "tune-program capture",
+        "tuning": "tune check report",
+        "applying": "apply exec",
+    },
     "Run a site": {"mirroring": "mirror verify sign cache"},
     "Build a catalog": {
         "building": "toolchain probe build outdated",
@@ -34,9 +38,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _HOMES:
             return None
-        command: click.Command = getattr(
-            import_module(f"catalog.cli.{_HOMES[cmd_name]}"), f"{cmd_name}_command"
-        )
+        home = import_module(f"catalog.cli.{_HOMES[cmd_name]}")
+        command: click.Command = getattr(home, f"{cmd_name.replace('-', '_')}_command")
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

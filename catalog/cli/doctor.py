@@ -8,15 +8,16 @@ from typing import Literal, NamedTuple
 
 import click
 
-from catalog.base import settings
-from catalog.base.errors import CatalogError, missing_extra
+from catalog.base import files, settings
+from catalog.base.errors import CatalogError, NotFoundError, missing_extra
 from catalog.base.gpu import driver_problem, gpu_architecture
 from catalog.cli import common
 from catalog.client.cache import Cache
 from catalog.client.resolution import resolve
-from catalog.compilers import discovery
+from catalog.compilers import cupti, discovery
 from catalog.compilers.install import prove
 from catalog.schema.versions import COMPILERS
+from catalog.tuner.capture.watcher import built_watcher
 
 
 class Finding(NamedTuple):
@@ -52,7 +53,7 @@ def doctor_command(as_json: bool) -> None:
 
 def _checks() -> Iterator[tuple[str, Callable[[], Finding]]]:
     yield from ((name, partial(_compiler, name)) for name in COMPILERS)
-    yield from (("gpu", _gpu), ("catalog", _catalog), ("cache", _cache))
+    yield from (("cupti", _cupti), ("gpu", _gpu), ("catalog", _catalog), ("cache", _cache))
 
 
 def _guarded(check: Callable[[], Finding]) -> Finding:
@@ -67,6 +68,16 @@ def _compiler(name: str) -> Finding:
         prove(compiler)
         return Finding("ok", f"{compiler.build} at {compiler.path} ({place})")
     return Finding("absent", "not found", f"ciq-catalog toolchain install {name} 13.3")
+
+
+def _cupti() -> Finding:
+    try:
+        found = cupti.find()
+        with files.scratch_folder() as folder:
+            built_watcher(folder)
+    except NotFoundError as error:
+        return Finding("absent", "only `capture` and `tune-program` need it", str(error))
+    return Finding("ok", f"{found.version} at {found.path}")
 
 
 def _gpu() -> Finding:

@@ -20,10 +20,11 @@ from catalog.jobs.job import STRATEGIES, Outline
 from catalog.jobs.options import KernelOptions
 from catalog.jobs.request import TuningRequest, check_recipe, open_job
 from catalog.schema.documents import spell
+from catalog.schema.program import PROGRAM, SEARCHES
 from catalog.schema.recipe import Scalar
 from catalog.schema.run import RECIPE, Result, front_recipe_name
 from catalog.schema.versions import FRONTENDS
-from catalog.tuner.reports import page, tables
+from catalog.tuner.reports import page, program_page, tables
 from catalog.tuner.reports.run_folder import (
     cost_line,
     count_distinct,
@@ -259,10 +260,16 @@ def report_command(run_dir: Path, formats: tuple[str, ...], as_json: bool) -> No
     Example:
       ciq-catalog report run --format html --format xlsx
     """
-    run = read_run(run_dir)
     paths = {kind: run_dir / f"report.{kind}" for kind in formats or ["html"]}
-    for kind, path in paths.items():
-        files.write_bytes(path, _FORMATS[kind](run))
+    if (run_dir / PROGRAM).exists():
+        if list(paths) != ["html"]:
+            raise click.UsageError(f"Only a search has trials. Give one in {run_dir / SEARCHES}.")
+        result = program_page.read_program(run_dir)
+        files.write_bytes(paths["html"], program_page.to_html(result, run_dir))
+    else:
+        run = read_run(run_dir)
+        for kind, path in paths.items():
+            files.write_bytes(path, _FORMATS[kind](run))
     if as_json:
         common.print_json(paths)
     else:

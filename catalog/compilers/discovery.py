@@ -112,6 +112,15 @@ def _from_given(name: str, given: Path) -> Compiler:
     )
 
 
+def toolkit_folders() -> Iterator[tuple[str, Path]]:
+    """The folders that may hold a toolkit's libraries, each with how it was found."""
+    if home := settings.cuda_home():
+        yield "CUDA_HOME", home
+    if nvcc_on_path := shutil.which("nvcc"):
+        yield "PATH", Path(nvcc_on_path).resolve().parent.parent
+    yield from _folders_off_path()
+
+
 def _paths(name: str) -> Iterator[tuple[str, Path]]:
     if home := settings.cuda_home():
         yield from (("CUDA_HOME", path) for path in in_folder(name, home))
@@ -120,10 +129,15 @@ def _paths(name: str) -> Iterator[tuple[str, Path]]:
             yield from (("PATH", path) for path in in_folder(name, Path(folder).parent))
         elif found := shutil.which(name, path=folder):
             yield "PATH", Path(found)
+    for place, root in _folders_off_path():
+        yield from ((place, path) for path in in_folder(name, root))
+
+
+def _folders_off_path() -> Iterator[tuple[str, Path]]:
     kits = settings.toolchain_folder().glob("[a-z]*-[0-9]*")
     for kit in sorted(kits, key=lambda kit: natural_key(kit.name.split("-")[1]), reverse=True):
-        yield from (("toolchain", path) for path in in_folder(name, kit))
+        yield "toolchain", kit
     for entry in sys.path:
         if Path(entry, "nvidia").is_dir():
-            yield from (("wheel", path) for path in in_folder(name, Path(entry)))
-    yield from (("system", path) for path in in_folder(name, _SYSTEM_TOOLKIT))
+            yield "wheel", Path(entry)
+    yield "system", _SYSTEM_TOOLKIT

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from catalog.base import files, limits, processes, progress, settings
 from catalog.base.errors import CompilerError, StorageError, warn
-from catalog.compilers import discovery, nvcc, nvrtc, ptxas, tileiras
+from catalog.compilers import cupti, discovery, nvcc, nvrtc, ptxas, tileiras
 from catalog.compilers.compiler import Compiler, toolkit_root
+from catalog.compilers.cupti import CUPTI, Cupti
 from catalog.compilers.discovery import identify
 from catalog.schema.versions import is_within, minor_version, natural_key
 
@@ -18,6 +19,7 @@ _COMPANIONS = {
     "nvcc": "nvcc,nvvm,crt,cudart,cccl",
     "nvrtc": "nvrtc,crt,cudart,cccl",
     "tileiras": "tileiras",
+    CUPTI: "cupti,crt,cudart",
 }
 _FIRST_UNSUFFIXED = 13
 _PROOF = "#include <cuda_fp16.h>\n__global__ void k(__half* x) { x[0] = x[1]; }\n"
@@ -50,6 +52,27 @@ def install(name: str, version: str, wheels: Path | None = None) -> Compiler:
     return _only(name, target)
 
 
+def install_cupti(version: str, wheels: Path | None = None) -> Cupti:
+    """Install CUPTI with the headers that it needs, unless we have already."""
+    root = settings.toolchain_folder()
+    target = root / f"{CUPTI}-{minor_version(version)}"
+    if found := cupti.in_folder(target):
+        return found
+    progress.say(f"Installing CUPTI {version} into {root}")
+    files.remove_abandoned(root)
+    with (
+        files.writing(root),
+        files.scratch_folder(root / f"{files.PARTIAL_PREFIX}{CUPTI}") as folder,
+    ):
+        _pip(requirements(CUPTI, version), folder / CUPTI, wheels)
+        if cupti.in_folder(folder / CUPTI) and not cupti.in_folder(target):
+            files.remove(target)
+            (folder / CUPTI).rename(target)
+    if found := cupti.in_folder(target):
+        return found
+    raise CompilerError(f"CUPTI {version} cannot watch a program. Install 12.4 or later.")
+
+
 def download(
     name: str, version: str, folder: Path, pip_options: Sequence[str] = (), also: Sequence[str] = ()
 ) -> None:
@@ -78,6 +101,8 @@ def requirements(kit: str, version: str) -> list[str]:
     if major >= _FIRST_UNSUFFIXED:
         return [f"{wheel_name(kit, major)}{exact}", f"cuda-toolkit[{_COMPANIONS[kit]}]=={minor}.*"]
     headers = [f"nvidia-cuda-runtime-cu{major}=={minor}.*"] if kit == "nvrtc" else []
+    if kit == CUPTI:
+        headers = [f"nvidia-cuda-{name}-cu{major}=={minor}.*" for name in ("runtime", "nvcc")]
     return [f"{wheel_name(kit, major)}{exact}", *headers]
 
 

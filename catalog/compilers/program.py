@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -51,6 +51,7 @@ class Program:
     command: NvccCommand | None = None  # all that the user said about compiling it
     framework: Tool | None = None  # what generated the PTX
     specialisation: dict[str, str] = field(default_factory=dict)  # and for which of its calls
+    whole: "Program | None" = field(default=None, repr=False)
     _lowered: dict[tuple[str, ...], "Future[Lowered]"] = field(default_factory=dict, repr=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
 
@@ -63,6 +64,10 @@ class Program:
         """The option that has nvcc target this architecture as the user's build does."""
         virtual = self.command.targets.get(self.architecture) if self.command else None
         return nvcc.target(self.architecture, virtual)
+
+    def for_kernel(self, signature: str) -> "Program":
+        """One kernel of a program that names none. The two share their runs of the front end."""
+        return replace(self, kernel=signature, whole=self, _lowered={}, _lock=threading.Lock())
 
     def lower(self, frontend_flags: Sequence[str] = ()) -> Lowered:
         """Run the front end, unless it has run with these flags before. Threads may share this."""
@@ -80,7 +85,7 @@ class Program:
         return future.result()
 
     def _lower(self, flags: Sequence[str]) -> Lowered:
-        generated = self._run_frontend(flags, None)
+        generated = self.whole.lower(flags).input if self.whole else self._run_frontend(flags, None)
         kernels = list(generated.module.entries.values())
         if self.kernel is None:
             if not kernels:

@@ -18,6 +18,7 @@ class SearchContext:
     is_timed: bool = False
     has_frontend: bool = True
     may_shrink_blocks: bool = False
+    edits_follow: bool = False  # a file's flags are chosen now, and each kernel's edits later
 
     @property
     def entries(self) -> list[Function]:

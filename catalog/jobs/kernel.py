@@ -13,6 +13,7 @@ from catalog.compilers import discovery, ptxas
 from catalog.compilers.compiler import Compiler
 from catalog.compilers.program import Program
 from catalog.compilers.request import ProgramRequest
+from catalog.controls.definition import Controls
 from catalog.controls.space import SearchSpace
 from catalog.jobs import spaces
 from catalog.jobs.job import Job
@@ -45,6 +46,7 @@ def launch_job(
     launch: "Launch",
     options: KernelOptions,
     outline_only: bool = False,
+    file_flags: Controls | None = None,
 ) -> Iterator["Job[Loadable]"]:
     """A job that times one launch on a GPU. An outline of it needs no GPU."""
 
@@ -67,8 +69,9 @@ def launch_job(
         if isinstance(source, ProgramRequest):
             preferred = source.preferred_architecture or meter.architecture
             source = replace(source, preferred_architecture=preferred).open()
+        may_round = not launch.inputs.is_exact
         job = kernel_job(
-            source, launch, meter, options, cluster, may_round=not launch.inputs.is_exact
+            source, launch, meter, options, cluster, may_round=may_round, file_flags=file_flags
         )
         job.identity["launch"] = f"{launch.identity(options.parameters)} {options.l2}"
         yield job
@@ -82,6 +85,8 @@ def kernel_job(
     cluster: Cluster | None = None,
     *,
     may_round: bool = True,
+    edits_follow: bool = False,
+    file_flags: Controls | None = None,
 ) -> Job[Runnable]:
     """Get a program's search spaces, and make its job. `may_round` admits `numeric` controls."""
     goals = options.goals(meter.objectives)
@@ -107,6 +112,8 @@ def kernel_job(
         timeout=options.timeout,
         jobs=jobs,
         assembler=cluster.assemble if cluster else ptxas.assemble,
+        edits_follow=edits_follow,
+        file_flags=file_flags,
     )
     if cluster:
         cluster.require(

@@ -1,12 +1,13 @@
 """How the tuner passes a candidate to the launcher inside a user's build, and hears back.
 
-Both sides use one folder, which the variable CIQ_TUNING_DIR names.
+Both sides use one folder, which the variable CIQ_TUNING_DIR names. `tune --build` asks about one
+source. `tune-program` has every command noted, and puts a folder of recipes in place of the user's.
 """
 
 import json
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from catalog.compilers.nvcc_command import NvccCommand
 from catalog.schema.recipe import Recipe
 
 _REQUEST, _CANDIDATE, _RECEIPT = "request", "candidate.json", "receipt"
+PROGRAM_RECIPES, _COMMANDS, _SET_ASIDE = "recipes", "commands", "set-aside"
 
 
 class Request(NamedTuple):
@@ -53,13 +55,56 @@ def read_request(command: NvccCommand, sources: Iterable[str]) -> Request | None
 
 def send_receipt(folder: Path, command: NvccCommand) -> None:
     """Tell the tuner that its source was compiled, and with which command."""
-    _write(folder / _RECEIPT, [command.words, str(command.cwd), command.flag_variables])
+    _write(folder / _RECEIPT, _receipt(command))
 
 
 def read_receipt(folder: Path) -> NvccCommand | None:
-    if not (folder / _RECEIPT).exists():
+    return _command_in(folder / _RECEIPT) if (folder / _RECEIPT).exists() else None
+
+
+def send_program_request(folder: Path, recipes: Mapping[str, Recipe]) -> None:
+    """Ask for a whole build with these recipes alone, by name."""
+    for name in (PROGRAM_RECIPES, _COMMANDS):
+        files.remove(folder / name)
+        with files.writing(folder):
+            (folder / name).mkdir(parents=True)
+    for name, recipe in recipes.items():
+        recipe.save(folder / PROGRAM_RECIPES / f"{name}.json")
+
+
+def take_program_request(environment: dict[str, str]) -> Path | None:
+    """The folder of a request for a whole build. No launcher further down will see it again."""
+    folder = settings.tuning_folder()
+    if folder is None or not (folder / _COMMANDS).is_dir():
         return None
-    words, cwd, variables = _read(folder / _RECEIPT)
+    for variables in (environment, os.environ):
+        variables.pop(settings.TUNING_VARIABLE, None)
+    return folder
+
+
+def note_command(folder: Path, command: NvccCommand, with_own_recipes: Sequence[str]) -> None:
+    """Note a command, and those of its sources for which the user's recipes were set aside."""
+    name = f"{time.time_ns()}-{os.getpid()}"
+    _write(folder / _COMMANDS / name, _receipt(command))
+    if with_own_recipes:
+        _write(folder / _SET_ASIDE / name, [str(command.cwd / each) for each in with_own_recipes])
+
+
+def sources_with_own_recipes(folder: Path) -> set[Path]:
+    return {Path(name) for note in (folder / _SET_ASIDE).glob("[0-9]*") for name in _read(note)}
+
+
+def noted_commands(folder: Path) -> list[NvccCommand]:
+    """The commands that compiled device code since the last request, in the order they began."""
+    return list(filter(None, map(_command_in, sorted((folder / _COMMANDS).glob("[0-9]*")))))
+
+
+def _receipt(command: NvccCommand) -> object:
+    return [command.words, str(command.cwd), command.flag_variables]
+
+
+def _command_in(receipt: Path) -> NvccCommand | None:
+    words, cwd, variables = _read(receipt)
     return NvccCommand.find_in(words, Path(cwd), {**os.environ, **variables})
 
 

@@ -37,6 +37,7 @@ def launch(
     `chosen` limits a folder of recipes to these files.
     """
     environment = transparent.callers_environment()
+    whole_build = handover.take_program_request(environment)
     recipes = read_unchecked_recipes(recipes_path, strict, chosen)
     command = NvccCommand.find_in(words, Path.cwd(), environment)
     if command is None:
@@ -50,6 +51,13 @@ def launch(
 
     command = replace(command, nvcc=_on_path(command) or command.nvcc)
     sources = command.device_sources if command.makes_code else []
+    if whole_build and sources:
+        trial_path = whole_build / handover.PROGRAM_RECIPES
+        own = recipes if recipes_path != trial_path else {}
+        set_aside = [each for each in sources if own and Matcher(command, each, own).matches]
+        handover.note_command(whole_build, command, set_aside)
+        recipes_path, strict = trial_path, False
+        recipes = read_unchecked_recipes(recipes_path, strict)
     matchers = [Matcher(command, source, recipes) for source in sources if recipes]
     concerned = [matcher for matcher in matchers if matcher.matches]
     request = handover.read_request(command, sources)
@@ -62,7 +70,9 @@ def launch(
 
         supervision = Supervision.prepare(command, concerned, recipes_path, strict)
         answer = toolkit.result()
-    return supervision.serve_tuner(request, answer) if request else supervision.run(answer)
+    if request:
+        return supervision.serve_tuner(request, answer)
+    return supervision.run_as_trial(answer) if whole_build else supervision.run(answer)
 
 
 def _ask_nvcc(command: NvccCommand) -> "Toolkit | None":

@@ -59,6 +59,15 @@ class Supervision:
         handover.send_receipt(request.folder, self.command)
         return status
 
+    def run_as_trial(self, toolkit: Toolkit | None) -> int:
+        """Compile with `tune-program`'s recipes, so that the next build compiles this again."""
+        command = wrappers.without_caches(self.command)
+        try:
+            return replace(self, command=command).run(toolkit)
+        finally:
+            for build in self.builds:
+                handover.mark_as_stale(command.cwd / build.source, command.outputs())
+
     def run(self, toolkit: Toolkit | None, always_watch: bool = False) -> int:
         """Run the command, and return its status. There is no toolkit if its dry run failed."""
         if toolkit is None:

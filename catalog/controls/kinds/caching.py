@@ -42,7 +42,7 @@ class CacheFlag(_Caching, frozen=True, tag="cache-flag"):
     """The default cache operator of a whole file."""
 
     def reason_to_skip(self, search: SearchContext) -> str | None:
-        if search.can_edit_ptx and search.has_other_kernels:
+        if search.edits_follow or (search.can_edit_ptx and search.has_other_kernels):
             return "a PTX control does the same for this kernel alone"
         return super().reason_to_skip(search)
 

@@ -28,7 +28,7 @@ class _RegisterBudget(Definition, frozen=True):
             return reason
         if any("setmaxnreg" in entry.code for entry in search.entries):
             return "the kernel manages its own registers"
-        if not self.edits_ptx and search.can_edit_ptx:
+        if not self.edits_ptx and (search.can_edit_ptx or search.edits_follow):
             return "a PTX control does the same for this kernel alone"
         return None
 

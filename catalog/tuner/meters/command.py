@@ -16,6 +16,39 @@ METRIC = "metric"
 PLACEHOLDER = re.compile(r"""(["']?)\{(exe|cubin)\}\1""")
 
 
+class OutputCheck:
+    """`--compare`: the parts of a command's output that must equal the baseline's."""
+
+    def __init__(self, pattern: str | None) -> None:
+        self._pattern = _pattern(pattern, "--compare") if pattern else None
+        self._expected: list[str] = []
+        self.description = "the command's exit status" + (
+            f", and its output matching /{pattern}/ against the baseline's" if pattern else " alone"
+        )
+
+    def learn(self, baseline_output: str) -> None:
+        self._expected = self._chosen(baseline_output)
+        if self._pattern and not self._expected:
+            raise TuningError(
+                f"--compare matches nothing in the baseline's output:\n{baseline_output[-1000:]}"
+            )
+
+    def require_stable(self, baseline_output: str) -> None:
+        if self.difference(baseline_output):
+            raise TuningError(
+                "The baseline's output differs from itself. Choose stable output with --compare."
+            )
+
+    def difference(self, output: str) -> str | None:
+        chosen = self._chosen(output)
+        return (
+            None if chosen == self._expected else f"It printed {chosen[:3]}, unlike the baseline."
+        )
+
+    def _chosen(self, output: str) -> list[str]:
+        return [match[0] for match in self._pattern.finditer(output)] if self._pattern else []
+
+
 class CommandMeter(Meter[Runnable]):
     """Runs a shell command for each sample, once the candidate has been put in place."""
 
@@ -34,34 +67,22 @@ class CommandMeter(Meter[Runnable]):
     ) -> None:
         self._command, self._timeout, self._staging = command, timeout, staging
         self._metric = _pattern(metric, "--metric")
-        self._compare = _pattern(compare, "--compare") if compare else None
-        self._expected: list[str] | None = None
-        self.compares_output = bool(compare)
-        self.check = "the command's exit status" + (
-            f", and its output matching /{compare}/ against the baseline's" if compare else " alone"
-        )
+        self._output = OutputCheck(compare)
+        self.compares_output, self.check = bool(compare), self._output.description
 
     def start(self, baseline: Prepared[Runnable]) -> dict[str, float]:
         began = time.monotonic()
         output = self._run(baseline)
         self._timeout = usual_timeout(self._timeout, time.monotonic() - began)
-        if self._compare:
-            self._expected = self._chosen(output)
-            if not self._expected:
-                raise TuningError(
-                    f"--compare matches nothing in the baseline's output:\n{output[-1000:]}"
-                )
-            if self._chosen(self._run(baseline)) != self._expected:
-                raise TuningError(
-                    "The baseline's output differs from itself. "
-                    "Choose stable output with --compare."
-                )
+        if self.compares_output:
+            self._output.learn(output)
+            self._output.require_stable(self._run(baseline))
         return self._read(output)
 
     def measure(self, prepared: Prepared[Runnable]) -> dict[str, float]:
         output = self._run(prepared)
-        if self._compare and (chosen := self._chosen(output)) != self._expected:
-            raise CandidateError("wrong-output", f"It printed {chosen[:3]}, unlike the baseline.")
+        if difference := self._output.difference(output):
+            raise CandidateError("wrong-output", difference)
         return self._read(output)
 
     def _run(self, prepared: Prepared[Runnable]) -> str:
@@ -79,10 +100,6 @@ class CommandMeter(Meter[Runnable]):
                 "crash" if crashed else "wrong-output", f"The command {finished.failure}"
             )
         return finished.output
-
-    def _chosen(self, output: str) -> list[str]:
-        """The parts of an output that must equal the baseline's."""
-        return [match[0] for match in self._compare.finditer(output)] if self._compare else []
 
     def _read(self, output: str) -> dict[str, float]:
         matches = deque(self._metric.finditer(output), maxlen=1)

@@ -1,8 +1,7 @@
-"""report.html: one file, with no script and nothing to fetch."""
+"""report.html for one search."""
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from html import escape
 from pathlib import Path
@@ -15,11 +14,11 @@ from catalog.schema.recipe import HELION_PREFIX
 from catalog.schema.run import RECIPE, Result, Trial
 from catalog.tuner.objectives import UNITS, figure
 from catalog.tuner.reports.charts import scatter
+from catalog.tuner.reports.markup import columns, document, note, section, table
 from catalog.tuner.reports.run_folder import Run, cost_line, count_distinct, front_rows, verdict
 from catalog.tuner.search.loop import candidate_of
 from catalog.tuner.tunables.tunable import trial_fingerprint
 
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _EXAMPLES = 3  # of each kind of failure
 
 
@@ -29,7 +28,7 @@ def to_html(run: Run) -> bytes:
     good = [trial for trial in run.trials if trial.status == "ok"]
     charts = [_progress(run), _registers(run, good)] if good else []
     body = [
-        _note(
+        note(
             " · ".join(
                 filter(None, [subject, environment.get("GPU") or environment.get("architecture")])
             )
@@ -37,22 +36,16 @@ def to_html(run: Run) -> bytes:
         _answer(run, result)
         if result
         else "<h1>Unfinished</h1><p>Run the same command to resume.</p>",
-        _columns(charts),
+        columns(charts),
         _front(run, result, good) if result and result.front and len(result.objectives) > 1 else "",
-        _columns(
+        columns(
             [
                 _effects(run, good),
-                _failures(run) + _section("Environment", _table([], environment.items())),
+                _failures(run) + section("Environment", table([], environment.items())),
             ]
         ),
     ]
-    style = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
-    return (
-        '<!doctype html><html lang="en"><meta charset="utf-8">'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{escape(subject)}</title><style>{style}</style><body>{''.join(body)}</body></html>"
-    ).encode(errors="replace")
+    return document(subject, body)
 
 
 def _answer(run: Run, result: Result) -> str:
@@ -72,7 +65,7 @@ def _answer(run: Run, result: Result) -> str:
     parts = [
         f'<h1 class="{"gain" if result.improved else ""}">{headline}</h1>',
         f"<p>{escape(evidence)}</p>",
-        _note(
+        note(
             f"Checked: {result.check}. {len(run.trials):,} candidates, {distinct:,} distinct, "
             f"in {result.seconds:.1f} s."
         ),
@@ -82,8 +75,8 @@ def _answer(run: Run, result: Result) -> str:
         shares = sorted(result.contributions.items(), key=lambda row: -row[1])
         rows = [(name, f"{share:.3f}x" if result.measured else "") for name, share in shares]
         head = ["Control", "Gain over the winner without it"] if result.measured else []
-        controls = _section("What did it", _table(head, rows))
-        parts.append(_columns([controls, _section("How to apply it", _how_to_apply(run, result))]))
+        controls = section("What did it", table(head, rows))
+        parts.append(columns([controls, section("How to apply it", _how_to_apply(run, result))]))
     return "".join(parts)
 
 
@@ -103,7 +96,7 @@ def _how_to_apply(run: Run, result: Result) -> str:
         lines += [f"ciq-catalog exec {shlex.quote(path)} -- nvcc ..."] if frontend == "nvcc" else []
     with suppress(InputError):
         lines.append(f"# or, as flags: {shlex.join(recipe_flags(recipe, None))}")
-    limit = _note(f"Blocks may have up to {recipe.max_block} threads.") if recipe.max_block else ""
+    limit = note(f"Blocks may have up to {recipe.max_block} threads.") if recipe.max_block else ""
     return f"<pre>{escape(chr(10).join(lines))}</pre>{limit}"
 
 
@@ -117,9 +110,9 @@ def _progress(run: Run) -> str:
         if choose(value, steps[-1][1]) != steps[-1][1] or number == dots[-1][0]:
             steps += [(number, steps[-1][1]), (number, choose(value, steps[-1][1]))]
     chart = scatter(dots, "candidate", _axis(goal), line=steps, marks=[("baseline", dots[0])])
-    return _section(
+    return section(
         "Progress of the search",
-        chart + _note("Quick measurements, which flatter the best. Outliers sit on the edge."),
+        chart + note("Quick measurements, which flatter the best. Outliers sit on the edge."),
     )
 
 
@@ -131,7 +124,7 @@ def _registers(run: Run, good: list[Trial]) -> str:
     marked = [("baseline", good[0]), *[("winner", t) for t in good if t.fingerprint == winner][:1]]
     marks = [(name, (trial.values["registers"], trial.values[goal])) for name, trial in marked]
     dots = [(trial.values["registers"], trial.values[goal]) for trial in good]
-    return _section(
+    return section(
         f"Registers against {goal}", scatter(dots, "registers", _axis(goal), marks=marks)
     )
 
@@ -143,8 +136,8 @@ def _front(run: Run, result: Result, good: list[Trial]) -> str:
     chart = scatter(
         [(t.values[x], t.values[y]) for t in good], _axis(x), _axis(y), line=line, marks=marks
     )
-    table = _table(["Recipe", *result.objectives, "Controls"], front_rows(result))
-    return _section("Pareto front", _columns([chart, table]))
+    listing = table(["Recipe", *result.objectives, "Controls"], front_rows(result))
+    return section("Pareto front", columns([chart, listing]))
 
 
 def _effects(run: Run, good: list[Trial]) -> str:
@@ -166,7 +159,7 @@ def _effects(run: Run, good: list[Trial]) -> str:
         for best, worst, name, value in sorted(summaries, reverse=run.header.maximize)
     ]
     head = ["Control", "Best value", "Best", "Worst"]
-    return _section(f"Each control's effect on {goal}", _table(head, rows))
+    return section(f"Each control's effect on {goal}", table(head, rows))
 
 
 def _failures(run: Run) -> str:
@@ -180,27 +173,8 @@ def _failures(run: Run) -> str:
         f"<details><summary>{status}: {len(logs):,}</summary>{''.join(logs[:_EXAMPLES])}</details>"
         for status, logs in groups.items()
     ]
-    return _section("Failures", "".join(details) or _note("None."))
+    return section("Failures", "".join(details) or note("None."))
 
 
 def _axis(objective: str) -> str:
     return f"{objective} ({UNITS[objective]})" if objective in UNITS else objective
-
-
-def _section(title: str, content: str) -> str:
-    return f"<h2>{escape(title)}</h2>{content}"
-
-
-def _columns(parts: Sequence[str]) -> str:
-    return f'<div class="columns">{"".join(f"<div>{part}</div>" for part in parts if part)}</div>'
-
-
-def _note(text: str) -> str:
-    return f'<p class="soft">{escape(text)}</p>'
-
-
-def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    def row(tag: str, cells: Sequence[str]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
-
-    return f"<table>{row('th', head)}{''.join(row('td', cells) for cells in rows)}</table>"

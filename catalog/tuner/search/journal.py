@@ -19,6 +19,10 @@ _DECODER = msgspec.json.Decoder(Trial | Comparison)
 _LATER_FACTS = {"allowances", "objective's arguments", "code that the objective compiles"}
 
 
+class CannotResumeError(TuningError):
+    """A folder holds another search than the one that was asked for."""
+
+
 @dataclass
 class Journal:
     """What a search has learnt. With a `stream`, each record is written as it is added."""
@@ -64,7 +68,7 @@ def open_journal(
         folder.mkdir(parents=True, exist_ok=True)
         stream = (folder / JOURNAL).open("ab")
     with stream:
-        _claim(stream, folder)
+        claim(stream, folder)
         journal = _read(folder / JOURNAL) or Journal(header)
         if changed := _changed_facts(journal.header, header, former_spellings or {}):
             raise cannot_resume(folder, changed)
@@ -76,7 +80,7 @@ def open_journal(
 
 
 def cannot_resume(folder: Path | None, changed: Sequence[str]) -> TuningError:
-    return TuningError(
+    return CannotResumeError(
         f"{folder or 'This'} holds a search that cannot be resumed, since these have changed: "
         f"{', '.join(changed)}. Choose another folder, or delete that one."
     )
@@ -128,7 +132,8 @@ def _checked(record: Trial | Comparison, header: Header) -> Trial | Comparison:
     return record
 
 
-def _claim(stream: IO[bytes], folder: Path) -> None:
+def claim(stream: IO[bytes], folder: Path) -> None:
+    """Keep other searches out of a folder for as long as one of its files is open."""
     import fcntl  # here, since Windows lacks it and can still read a run folder
 
     with suppress(OSError):  # some cluster file systems have no locks

@@ -20,6 +20,7 @@ from catalog.controls import rendering
 from catalog.controls.candidate import ACF, PTXAS, Axis, Candidate, Setting, settings_of
 from catalog.controls.conflicts import Conflicts
 from catalog.controls.context import SearchContext
+from catalog.controls.definition import Controls
 from catalog.controls.registry import definitions, split_key
 from catalog.controls.rendering import Assembler
 from catalog.controls.space import SearchSpace
@@ -61,6 +62,8 @@ class KernelTunable(Tunable[Runnable]):
     timeout: float | None = None
     jobs: int = 1
     assembler: Assembler = ptxas.assemble
+    edits_follow: bool = False  # this chooses a file's flags, for searches of its kernels
+    file_flags: Controls | None = None  # that choice: the baseline has them, and they stay
     _kept: dict[Candidate, MachineCode] = field(default_factory=dict, repr=False)
 
     def prepare(self, candidate: Candidate) -> Prepared[Runnable]:
@@ -144,6 +147,9 @@ class KernelTunable(Tunable[Runnable]):
         file_wide = {PTXAS, ACF}
         for name, control in offered.items():
             definition = definitions()[name]
+            if self.file_flags is not None and not definition.edits_ptx:
+                pruned[name] = "the file's flags were chosen for all its kernels"
+                continue
             if reason := definition.reason_to_skip(self._context):
                 pruned[name] = reason
                 continue
@@ -189,6 +195,7 @@ class KernelTunable(Tunable[Runnable]):
             is_timed=self.is_timed,
             has_frontend=self.program.frontend is not None,
             may_shrink_blocks=harm.SMALLER_BLOCKS in self.allow,
+            edits_follow=self.edits_follow,
         )
 
     def _block_sizes(self) -> list[int]:
@@ -294,15 +301,18 @@ class KernelTunable(Tunable[Runnable]):
         return trial_fingerprint(recipe) != trial.fingerprint
 
     def _controls(self, candidate: Candidate) -> dict[str, Value]:
-        if candidate.is_baseline:
-            return {}
-        return rendering.with_companions(candidate.controls, self.spaces[0], self._baseline.entries)
+        controls = dict(self.file_flags or {})
+        if not candidate.is_baseline:
+            entries = self._baseline.entries
+            controls |= rendering.with_companions(candidate.controls, self.spaces[0], entries)
+        return controls
 
     def _frontend_flags(self, candidate: Candidate) -> tuple[str, ...]:
         if self.program.frontend is None:
             return ()
         values = parameter_values(candidate, self.parameters)
-        return tuple(rendering.frontend_flags(candidate.controls, values))
+        controls = {**(self.file_flags or {}), **candidate.controls}
+        return tuple(rendering.frontend_flags(controls, values))
 
     def _block(self, candidate: Candidate) -> int | None:
         return self.harness.threads(parameter_values(candidate, self.parameters))

@@ -23,6 +23,7 @@ _WARM_UP_SECONDS = 0.1
 _SCREENING_SAMPLE_MS, _COMPARISON_SAMPLE_MS, _ENERGY_BATCH_MS = 0.1, 0.5, 10.0
 _MOST_LAUNCHES = 32  # in a sample, and samples behind one gate: the driver's queue is finite
 _HOPELESS, _CONTENDER = 2.0, 1.015
+_LONG_MS = 20  # a launch so long that the cache which it starts in no longer matters
 _BASELINE_SECONDS = 0.1  # clocks drift, so no candidate is compared with an older baseline
 
 
@@ -54,7 +55,7 @@ class Bench:
         self._memory.learn(self._baseline, baseline.binding)
         self._milliseconds = self._checked_launch(self._baseline)
         began = time.monotonic()
-        while time.monotonic() - began < _WARM_UP_SECONDS:
+        while self._milliseconds < _LONG_MS and time.monotonic() - began < _WARM_UP_SECONDS:
             self._milliseconds = median(self._samples([self._baseline] * 5, _COMPARISON_SAMPLE_MS))
         self._recent: deque[float] = deque(maxlen=5)
         self._recent_at, self._best = -math.inf, 1.0
@@ -64,7 +65,7 @@ class Bench:
         """Check a candidate and time it, with more launches the closer it is to winning."""
         with self._loaded(loadable) as kernel:
             first = self._checked_launch(kernel)
-            if first > _HOPELESS * self._milliseconds + 0.05:
+            if first > _HOPELESS * self._milliseconds + 0.05 or self._milliseconds > _LONG_MS:
                 return self._values(kernel, first / self._milliseconds)
             if time.monotonic() - self._recent_at > _BASELINE_SECONDS:
                 self._note_baseline(self._samples([self._baseline] * 3))
@@ -121,7 +122,7 @@ class Bench:
             with self._device.gated():
                 for kernel in schedule[start : start + size]:
                     # So that no kernel is timed in the cache that another left.
-                    if always_warm_up or kernel is not previous:
+                    if (always_warm_up or kernel is not previous) and self._milliseconds < _LONG_MS:
                         self._launch(previous := kernel)
                     spans.append(self._timed(kernel, launches))
             samples += [

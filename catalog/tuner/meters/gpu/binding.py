@@ -1,6 +1,7 @@
 """Check a launch's arguments and variables against a kernel, and pack them for it."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,6 +55,21 @@ def bind(inputs: Inputs, entry: Function) -> Binding:
         return frozenset(array.storage for each in reached for array in arrays_of(each))
 
     return Binding(tuple(packed), _bind_variables(inputs, entry), storages("ld"), storages("st"))
+
+
+def bind_unchecked(inputs: Inputs, symbols: Iterable[str]) -> Binding:
+    """Pack a captured launch for the code that it came from, whose variables are `symbols`."""
+    packed: list[Packed] = []
+    for argument in inputs.arguments:
+        if isinstance(argument, Array):
+            packed.append((argument.storage, argument.offset))
+        elif argument is None:
+            packed.append(bytes(POINTER_BYTES))
+        else:
+            packed.append(argument if isinstance(argument, Struct) else argument.tobytes())
+    by_name = {names.variable_name(symbol): symbol for symbol in symbols}
+    variables = [(by_name[name], storage) for name, storage in inputs.variables.items()]
+    return Binding(tuple(packed), tuple(variables))
 
 
 def arrays_of(argument: object) -> list[Array]:

@@ -19,6 +19,7 @@ from catalog.tuner.objectives import GPU_OBJECTIVES
 from catalog.tuner.tunables.tunable import Prepared
 
 _LEAST_TIMEOUT_SECONDS = 5.0
+_LONG_MS, _VERY_LONG_MS = 5, 50  # a longer launch repeats closely, and needs fewer samples
 
 
 class GpuMeter(Meter[Loadable]):
@@ -57,6 +58,8 @@ class GpuMeter(Meter[Loadable]):
         values: dict[str, float] = self._worker.call(
             "start", baseline.runnable, timeout=max(self._timeout or 0, limits.CANDIDATE_SECONDS)
         )
+        if values["time"] > _LONG_MS and "energy" not in self.objectives:
+            self.effort = Effort(2, 2, 6) if values["time"] > _VERY_LONG_MS else Effort(5, 5, 15)
         self._timeout = self._timeout or _LEAST_TIMEOUT_SECONDS + values["time"] / 10
         return values
 

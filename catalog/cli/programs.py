@@ -1,0 +1,162 @@
+"""capture and tune-program."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from catalog.base import limits
+from catalog.base.errors import CatalogError
+from catalog.cli import common
+from catalog.schema.launch import LAUNCH_FILE
+from catalog.schema.program import RECIPES
+from catalog.tuner.capture.watcher import Ran
+from catalog.tuner.reports import program_page
+
+if TYPE_CHECKING:
+    from catalog.tuner.capture.recording import CaptureOptions
+
+
+def _capture_options(command: Callable[..., None]) -> Callable[..., None]:
+    options = [
+        click.option(
+            "--kernels",
+            type=click.IntRange(1),
+            default=limits.HOT_KERNELS,
+            show_default=True,
+            help="The most kernels to capture.",
+        ),
+        click.option(
+            "--max-mib",
+            type=click.IntRange(1, 2**40),
+            default=limits.CAPTURE_BYTES // limits.MIB,
+            show_default=True,
+            help="The most memory that a captured launch may reach.",
+        ),
+        click.option(
+            "--rtol",
+            type=click.FloatRange(0),
+            help="A relative tolerance, for kernels that differ from run to run.",
+        ),
+        click.option("--atol", type=click.FloatRange(0), help="An absolute tolerance."),
+        common.json_option,
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _take_capture_options(given: dict[str, Any]) -> "CaptureOptions":
+    from catalog.tuner.capture.recording import CaptureOptions  # late: it needs the `gpu` extra
+
+    max_bytes = given.pop("max_mib") * limits.MIB
+    return CaptureOptions(given.pop("kernels"), max_bytes, given.pop("rtol"), given.pop("atol"))
+
+
+@click.command("capture", context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--output", "-o", type=common.PATH, required=True, help="The folder for the launches."
+)
+@_capture_options
+@click.argument("words", nargs=-1, required=True, metavar="-- PROGRAM [ARGUMENTS]")
+def capture_command(output: Path, words: tuple[str, ...], as_json: bool, **given: Any) -> None:
+    """Show a program's kernels, and write a launch file for each hot one.
+
+    The program is run twice, unmodified. This command ends with the first run's exit status.
+
+    \b
+    Example:
+      ciq-catalog capture -o launches -- ./simulate --steps 100
+    """
+    options = _take_capture_options(given)
+    from catalog.jobs.capture import capture
+
+    status = 0
+
+    def on_first_run(ran: Ran) -> None:
+        nonlocal status
+        ended = ran.finished.status or 0
+        status = 128 - ended if ended < 0 else ended  # as a shell reports a signal
+        sys.stderr.write(ran.finished.output)
+
+    try:
+        found = capture(words, output, options, not as_json, on_first_run)
+    except CatalogError as error:
+        click.echo(f"Error: {error}", err=True)
+        raise SystemExit(status or 1) from None
+    paths = {k.name: output / k.name / LAUNCH_FILE for k in found.kernels if k.captured}
+    if as_json:
+        kernels = [
+            {key: getattr(each, key) for key in ("kernel", "share", "launches", "reason")}
+            | {"launch": paths.get(each.name)}
+            for each in found.kernels
+        ]
+        common.print_json(found._asdict() | {"kernels": kernels})
+    else:
+        rows = [
+            [*program_page.row(k, program_page.short_name(k))[:3], paths.get(k.name, k.reason)]
+            for k in program_page.shown_kernels(found.kernels)
+        ]
+        common.print_table([*program_page.HEAD[:3], "Launch file"], rows)
+        common.print_text(
+            f"{len(found.kernels)} kernels took {found.gpu_milliseconds:,.1f} ms of a run of "
+            f"{found.seconds:,.2f} s, on {found.gpu}."
+        )
+    raise SystemExit(status)
+
+
+@click.command("tune-program")
+@click.option("--build", required=True, help="The shell command that builds the program.")
+@click.option("--run", required=True, help="The shell command that runs it on typical input.")
+@click.option("--compare", help="A regular expression for output that must equal the baseline's.")
+@click.option(
+    "--output",
+    "-o",
+    type=common.PATH,
+    required=True,
+    help="The run folder. The same command resumes in it.",
+)
+@click.option(
+    "--seconds",
+    type=click.FloatRange(0, min_open=True),
+    help="The time to search, shared among the kernels.  [default: 60]",
+)
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+@click.option(
+    "--allow",
+    multiple=True,
+    metavar="smaller-blocks",
+    help="Let a recipe narrow the source's launch bounds.",
+)
+@common.variant_option
+@common.tag_option
+@common.jobs_option
+@_capture_options
+def tune_program_command(
+    build: str, run: str, compare: str | None, output: Path, as_json: bool, **given: Any
+) -> None:
+    """Tune the hot kernels of a whole program, and prove the gain inside it.
+
+    \b
+    Example:
+      ciq-catalog tune-program --build make --run ./simulate --compare 'energy: .*' -o run
+    """
+    capturing = _take_capture_options(given)
+    from catalog.jobs.options import KernelOptions
+    from catalog.jobs.program import ProgramCommands, tune_program
+
+    commands = ProgramCommands(build, run, compare)
+    try:
+        result = tune_program(commands, output, capturing, KernelOptions(**given))
+    except KeyboardInterrupt:
+        raise click.ClickException("Stopped. Run the same command to resume.") from None
+    if as_json:
+        common.print_json(result)
+        return
+    shown = program_page.shown_kernels(result.kernels)
+    rows = [program_page.row(each, program_page.short_name(each)) for each in shown]
+    common.print_table(program_page.HEAD, rows)
+    common.print_text("\n".join(program_page.summary(result)))
+    click.echo(f"Recipes: {output / RECIPES}\nReport: {output / 'report.html'}")

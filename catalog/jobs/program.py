@@ -1,0 +1,252 @@
+"""`tune-program`: build, capture, search, and prove the gain inside the program.
+
+Each step leaves its outcome in the run folder. A run that is resumed builds and surveys the
+program again, to see that it is the same, and then takes up the first step that is unfinished.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from catalog.base import files, progress
+from catalog.base.errors import TuningError
+from catalog.compilers.nvcc_command import NvccCommand
+from catalog.compilers.program import Program
+from catalog.controls import rendering
+from catalog.jobs.capture import LIBRARY, keep_hottest, list_kernels
+from catalog.jobs.options import KernelOptions
+from catalog.jobs.program_searches import Searches
+from catalog.schema import documents
+from catalog.schema.program import CAPTURES, PROGRAM, RECIPES, KernelOutcome, ProgramResult
+from catalog.schema.recipe import Measurements
+from catalog.tuner.capture import recording
+from catalog.tuner.capture.project import Project
+from catalog.tuner.capture.proof import Change, Prover, Turns, require_success
+from catalog.tuner.capture.recording import CaptureOptions, Wish
+from catalog.tuner.capture.sources import find_sources
+from catalog.tuner.capture.survey import Survey
+from catalog.tuner.capture.watcher import WatchedProgram, built_watcher
+from catalog.tuner.meters.command import OutputCheck
+from catalog.tuner.reports import program_page
+from catalog.tuner.search.journal import cannot_resume, claim
+from catalog.tuner.tunables.harm import OTHER_KERNELS
+
+_WORK = ".work"  # scratch space in the run folder, since captures are large and are moved from it
+
+
+@dataclass(frozen=True)
+class ProgramCommands:
+    """The options `--build`, `--run` and `--compare`."""
+
+    build: str
+    run: str
+    compare: str | None = None
+
+
+def tune_program(
+    commands: ProgramCommands, folder: Path, capturing: CaptureOptions, options: KernelOptions
+) -> ProgramResult:
+    """Tune the hot kernels of a program, and write the recipes that pay to `folder`/recipes."""
+    began = time.monotonic()
+    # The program itself shows what a file's flags do to its other kernels.
+    options = replace(options, allow=[*options.allow, OTHER_KERNELS])
+    with _claimed(folder) as scratch:
+        tuning = _Tuning(commands, folder, capturing, options, scratch)
+        try:
+            result = tuning.run()
+        except KeyboardInterrupt:
+            tuning.project.restore(rebuild=False)
+            raise
+        except BaseException:
+            tuning.project.restore(rebuild=True)
+            raise
+        tuning.project.restore(rebuild=True)
+        result.finished = True
+        result.seconds, result.build_seconds = time.monotonic() - began, tuning.project.seconds
+        files.write_bytes(folder / PROGRAM, documents.to_json(result))
+        files.write_bytes(folder / "report.html", program_page.to_html(result, folder))
+    return result
+
+
+class _Tuning:
+    def __init__(
+        self,
+        commands: ProgramCommands,
+        folder: Path,
+        capturing: CaptureOptions,
+        options: KernelOptions,
+        scratch: Path,
+    ) -> None:
+        self._folder, self._capturing, self._options = folder, capturing, options
+        self._scratch, self._check = scratch, OutputCheck(commands.compare)
+        self._program = WatchedProgram(commands.run, built_watcher(scratch))
+        self.project = Project(commands.build, scratch / "build")
+        self._identity = {
+            "--build": files.storable(commands.build),
+            "--run": files.storable(commands.run),
+            "what is captured": repr(capturing),
+            "what is searched": repr(
+                (options.variant, options.tag, options.allow, options.l2, options.seed)
+            ),
+        }
+
+    def run(self) -> ProgramResult:
+        earlier = self._earlier_run()
+        commands = self.project.learn()
+        with progress.bar("Watching the program", None):
+            ran = self._program.run(["survey"], self._scratch / "survey", timeout=None)
+        require_success(ran.finished)
+        self._check.learn(ran.finished.output)
+        survey = Survey(ran)
+        result = self._resumed(earlier, survey) if earlier else self._new_result(survey)
+        programs = self._find_sources(commands, survey, result.kernels)
+        if not earlier:
+            self._capture(survey, result.kernels, programs)
+            files.write_bytes(self._folder / PROGRAM, documents.to_json(result))
+        changes = self._search(survey, result.kernels, programs)
+        prover = Prover(self.project, self._program, survey, self._check)
+        kept, runs = prover.prove(changes)
+        for change, reason in prover.dropped.items():
+            for kernel in (each for each in result.kernels if each.name in change.recipes):
+                kernel.reason = files.storable(reason)
+        if runs:
+            _enter_gains(result, kept, runs)
+        self._write_recipes(result, kept)
+        return result
+
+    def _earlier_run(self) -> ProgramResult | None:
+        if not (self._folder / PROGRAM).exists():
+            return None
+        earlier = program_page.read_program(self._folder)
+        if changed := [
+            name for name, now in self._identity.items() if earlier.identity.get(name) != now
+        ]:
+            raise cannot_resume(self._folder, changed)
+        return earlier
+
+    def _new_result(self, survey: Survey) -> ProgramResult:
+        return ProgramResult(
+            identity=self._identity,
+            gpu=survey.gpu,
+            gpu_share=min(survey.milliseconds() / 1000 / survey.seconds, 1),
+            check=self._check.description,
+            kernels=list_kernels(survey),
+        )
+
+    def _resumed(self, earlier: ProgramResult, survey: Survey) -> ProgramResult:
+        """The earlier run's kernels, as they stood when they had been captured."""
+        changed = ["GPU"] if earlier.gpu != survey.gpu else []
+        for kernel in earlier.kernels:
+            if kernel.code_hash and survey.code_hash(kernel.kernel) != kernel.code_hash:
+                changed.append(f"the code of {kernel.name}")
+            kernel.controls, kernel.gain = {}, None
+            if kernel.captured:
+                kernel.reason = ""
+        if changed:
+            raise cannot_resume(self._folder, changed)
+        return msgspec.structs.replace(self._new_result(survey), kernels=earlier.kernels)
+
+    def _find_sources(
+        self, commands: Sequence[NvccCommand], survey: Survey, kernels: list[KernelOutcome]
+    ) -> dict[str, Program]:
+        wanted, programs = [each for each in kernels if not each.reason], {}
+        with progress.bar("Finding the kernels' sources", None):
+            found = find_sources(commands, survey, [each.kernel for each in wanted])
+        for kernel in wanted:
+            source = found.get(kernel.kernel, LIBRARY)
+            if isinstance(source, str):
+                kernel.reason = files.storable(source)
+            else:
+                programs[kernel.kernel], kernel.source = source, source.source.name
+        if found and not programs:  # the build needs mending, so there is nothing to resume
+            raise TuningError(str(next(iter(found.values()))))
+        return programs
+
+    def _capture(
+        self, survey: Survey, kernels: list[KernelOutcome], programs: dict[str, Program]
+    ) -> None:
+        wanted, wishes = keep_hottest(kernels, self._capturing.kernels), {}
+        for each in wanted:
+            entry = programs[each.kernel].lower().input.module.by_signature[each.kernel]
+            wishes[each.kernel] = Wish(self._folder / CAPTURES / each.name, entry)
+        with progress.bar(f"Capturing {len(wanted)} of {len(kernels)} kernels", None):
+            reasons, ran = recording.record(
+                self._program, survey, wishes, self._capturing, self._scratch / "capture"
+            )
+        if ran:
+            require_success(ran.finished)
+            self._check.require_stable(ran.finished.output)
+        for each in wanted:
+            each.reason = reasons.get(each.kernel, "")
+            each.captured = not each.reason
+
+    def _search(
+        self, survey: Survey, kernels: list[KernelOutcome], programs: dict[str, Program]
+    ) -> list[Change]:
+        captured = [each for each in kernels if each.captured and each.kernel in programs]
+        by_file = defaultdict(list)
+        for kernel in captured:
+            by_file[id(programs[kernel.kernel])].append(kernel)
+        weight = sum(each.share for each in captured)
+        searches, changes = Searches(self._folder, survey, self._options, weight), []
+        # The lightest first, so that the time that they leave goes to those that matter most.
+        for group in sorted(by_file.values(), key=lambda group: sum(k.share for k in group)):
+            changes += searches.search_file(programs[group[0].kernel], group)
+        return changes
+
+    def _write_recipes(self, result: ProgramResult, kept: list[Change]) -> None:
+        """Write the recipes with the program's figures, in place of any from an earlier run."""
+        recipes = {name: recipe for each in kept for name, recipe in each.recipes.items()}
+        with files.writing(self._folder):
+            (self._folder / RECIPES).mkdir(exist_ok=True)
+        for kernel in result.kernels:
+            path, gain = self._folder / RECIPES / f"{kernel.name}.json", kernel.gain
+            if kernel.name not in recipes or gain is None:
+                files.remove(path)
+                continue
+            measured = Measurements(
+                baseline={"time": gain.baseline},
+                best={"time": gain.tuned},
+                speedup=gain.speedup,
+                interval=gain.interval,
+                check=f"in its program: {result.check}",
+            )
+            msgspec.structs.replace(recipes[kernel.name], measurements=measured).save(path)
+
+
+def _enter_gains(result: ProgramResult, kept: list[Change], runs: Turns) -> None:
+    result.gpu_time, result.run_time = runs.gpu_gain(), runs.run_gain()
+    result.rounds = len(runs.tuned)
+    result.gpu_share = min(result.gpu_time.baseline / result.run_time.baseline, 1)
+    recipes = {name: recipe for each in kept for name, recipe in each.recipes.items()}
+    for kernel in result.kernels:
+        kernel.gain = runs.gpu_gain([kernel.kernel])
+        if kernel.name in recipes:
+            kernel.controls = recipes[kernel.name].controls
+    for change in kept:
+        first = next(iter(change.recipes.values()))
+        if first.source and rendering.ptx_controls(first.controls) != first.controls:
+            result.notes.append(
+                f"The flags for {first.source.name} reach all its kernels. Any that this run "
+                "does not launch were not measured."
+            )
+
+
+@contextmanager
+def _claimed(folder: Path) -> Iterator[Path]:
+    """Keep other runs out of a folder, and yield scratch space inside it."""
+    with files.writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / ".lock").open("ab")
+    with lock:
+        claim(lock, folder)
+        files.remove(folder / _WORK)
+        try:
+            yield folder.absolute() / _WORK
+        finally:
+            files.remove(folder / _WORK)

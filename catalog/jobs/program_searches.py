@@ -1,0 +1,134 @@
+"""The searches of `tune-program`: for each file its flags, and then each of its kernels."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from catalog.base import limits, processes, progress
+from catalog.base.errors import InputError, TuningError
+from catalog.compilers.program import Program
+from catalog.controls import rendering
+from catalog.controls.definition import Controls
+from catalog.jobs.job import Job
+from catalog.jobs.kernel import kernel_job, launch_job
+from catalog.jobs.options import KernelOptions
+from catalog.schema.launch import LAUNCH_FILE, read_launch
+from catalog.schema.program import CAPTURES, SEARCHES, KernelOutcome
+from catalog.schema.run import RESULT, Result
+from catalog.tuner.capture.proof import Change
+from catalog.tuner.capture.recording import why_not_replayed
+from catalog.tuner.capture.survey import Survey
+from catalog.tuner.meters.gpu import meter as gpu
+from catalog.tuner.meters.gpu.launch import Launch
+from catalog.tuner.meters.gpu.launch_file import to_launch
+from catalog.tuner.meters.gpu.together import Launches, WeightedMeter
+from catalog.tuner.reports.run_folder import read_run
+from catalog.tuner.search.journal import CannotResumeError
+
+DEFAULT_SECONDS = 60.0
+_FEWEST_SECONDS = 1.5  # in which a small kernel gets each control tried alone
+_SHARE_FOR_FLAGS = 0.25  # of the time of a file with several kernels
+_MOST_TOGETHER = 6  # kernels that judge a file's flags; each holds a process on the GPU
+
+
+class Searches:
+    """Runs the searches in `folder`, and shares `options.seconds` among them by their weight."""
+
+    def __init__(self, folder: Path, survey: Survey, options: KernelOptions, weight: float) -> None:
+        self._folder, self._survey, self._options = folder, survey, options
+        self._weight_left, self._seconds_left = weight, options.seconds or DEFAULT_SECONDS
+
+    def search_file(self, program: Program, kernels: Sequence[KernelOutcome]) -> list[Change]:
+        """Search the captured kernels of one file. One that gets no recipe gets a reason."""
+        flags, part = None, 1.0
+        if len(kernels) > 1:
+            flags, part = self._choose_flags(program, kernels), 1 - _SHARE_FOR_FLAGS
+        recipes = {}
+        for kernel in kernels:
+            result = self._search_kernel(program, kernel, flags, part * kernel.share)
+            if result and result.recipe.controls:
+                recipes[kernel.name] = result.recipe
+            elif result:
+                kernel.reason = "No control made it faster."
+        source, controls = Path(str(program.path)), [each.controls for each in recipes.values()]
+        if any(rendering.ptx_controls(each) != each for each in controls):
+            in_file = program.lower().input.module.by_signature
+            return [
+                Change(source, recipes, [each for each in self._survey.kernels if each in in_file])
+            ]
+        return [Change(source, {name: each}, [str(each.kernel)]) for name, each in recipes.items()]
+
+    def _choose_flags(self, program: Program, kernels: Sequence[KernelOutcome]) -> Controls:
+        weight = _SHARE_FOR_FLAGS * sum(each.share for each in kernels)
+        progress.say(f"Choosing the flags of {program.name}")
+        try:
+            name = f"{kernels[0].name}.flags"
+            return self._search(
+                name, weight, lambda: self._flags_job(program, kernels)
+            ).recipe.controls
+        except CannotResumeError:
+            raise
+        except (TuningError, InputError):
+            return {}  # each kernel's own search will meet the fault, and report it
+
+    def _search_kernel(
+        self, program: Program, kernel: KernelOutcome, flags: Controls | None, weight: float
+    ) -> Result | None:
+        def job() -> AbstractContextManager[Job[Any]]:
+            own = program.for_kernel(kernel.kernel)
+            return launch_job(own, self._launch(kernel), self._options, file_flags=flags)
+
+        progress.say(f"Tuning {kernel.name}, with {kernel.share:.0%} of the GPU time")
+        try:
+            return self._search(kernel.name, weight, job)
+        except CannotResumeError:
+            raise
+        except (TuningError, InputError) as error:
+            kernel.captured = False
+            kernel.reason = why_not_replayed(self._folder / CAPTURES / kernel.name, error)
+            return None
+
+    def _search(
+        self, name: str, weight: float, open_job: Callable[[], AbstractContextManager[Job[Any]]]
+    ) -> Result:
+        """Run a search, unless an earlier run finished it. Time that it leaves goes to the rest."""
+        output = self._folder / SEARCHES / name
+        seconds = max(self._seconds_left * weight / self._weight_left, _FEWEST_SECONDS)
+        self._weight_left = max(self._weight_left - weight, 1e-9)
+        if not (output / RESULT).exists():
+            with open_job() as job:
+                job.search(replace(self._options, seconds=seconds, output=output))
+        run = read_run(output)
+        self._seconds_left -= max(trial.seconds for trial in run.trials)
+        assert run.result is not None
+        return run.result
+
+    @contextmanager
+    def _flags_job(self, program: Program, kernels: Sequence[KernelOutcome]) -> Iterator[Job[Any]]:
+        launches: dict[str, Launch] = {}
+        room = limits.CAPTURE_BYTES
+        for kernel in kernels[:_MOST_TOGETHER]:
+            launch = self._launch(kernel)
+            room -= sum(map(len, launch.inputs.storages))
+            if room >= 0 or not launches:
+                launches[kernel.kernel] = launch
+        options = self._options
+        with ExitStack() as stack, processes.thread_pool(len(launches)) as pool:
+
+            def open_meter(launch: Launch) -> gpu.GpuMeter:
+                meter = gpu.GpuMeter(launch.inputs, ["time"], options.l2 == "cold", options.timeout)
+                return stack.enter_context(closing(meter))
+
+            meters = dict(zip(launches, pool.map(open_meter, launches.values()), strict=True))
+            weights = {signature: self._survey.milliseconds([signature]) for signature in launches}
+            may_round = not any(launch.inputs.is_exact for launch in launches.values())
+            meter = WeightedMeter(meters, weights)
+            yield kernel_job(
+                program, Launches(launches), meter, options, may_round=may_round, edits_follow=True
+            )
+
+    def _launch(self, kernel: KernelOutcome) -> Launch:
+        folder = self._folder / CAPTURES / kernel.name
+        return to_launch(read_launch(folder / LAUNCH_FILE), folder)

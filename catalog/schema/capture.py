@@ -1,0 +1,62 @@
+"""What the watcher writes about a running program. These files never outlive a command."""
+
+import msgspec
+
+Triple = tuple[int, int, int]
+
+
+class SeenLaunch(msgspec.Struct, frozen=True, kw_only=True):
+    """One call that launched a kernel, or recorded its launch into a graph."""
+
+    grid: Triple
+    block: Triple
+    cluster: Triple = (1, 1, 1)
+    shared_memory: int = 0
+    cooperative: bool = False
+    in_graph: bool = False
+    arguments: list[str] = []  # the bytes of each, in hexadecimal
+    ordinal: int = 0  # among the calls for this kernel
+    nanoseconds: int = 0  # not known for a launch in a graph
+
+
+class SeenKernel(msgspec.Struct, frozen=True, kw_only=True):
+    """All the launches of one kernel, and an even sample of them."""
+
+    symbol: str
+    launches: int
+    nanoseconds: int
+    graph_nanoseconds: int = 0
+    max_block: int
+    samples: list[SeenLaunch] = []
+
+
+class SeenProcess(msgspec.Struct, frozen=True, kw_only=True):
+    """One process that used the GPU."""
+
+    gpu: str = ""
+    capability: int = 0
+    problem: str = ""  # what kept the watcher from its work
+    updates_graphs: bool = False
+    uses_textures: bool = False
+    kernels: list[SeenKernel] = []
+
+
+class Region(msgspec.Struct, frozen=True, kw_only=True):
+    """An allocation that a launch can reach, or a variable.
+
+    For the region at position N, N.bin holds its bytes before the launch. N.after.bin holds them
+    afterwards, if they changed.
+    """
+
+    base: int
+    size: int
+    variable: str = ""
+    holds_addresses: bool = False
+
+
+class CapturedLaunch(SeenLaunch, frozen=True, kw_only=True):
+    """A launch that was saved with its memory, unless that was too large."""
+
+    bytes: int = 0
+    too_large: bool = False
+    regions: list[Region] = []

@@ -1,0 +1,144 @@
+"""Where a program's GPU time goes, read from the files that the watcher left."""
+
+import mmap
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from catalog.base import files, limits
+from catalog.base.errors import CompilerError, TuningError
+from catalog.code import names
+from catalog.code.cubin import Cubin
+from catalog.schema import documents
+from catalog.schema.capture import SeenKernel, SeenLaunch, SeenProcess
+from catalog.tuner.capture.watcher import Ran
+
+_HOT_SHARE = 0.01  # of the GPU time; a kernel with less is not worth a search
+_NVIDIA_LIBRARY = re.compile(r"lib(cublas|cudnn|cufft|curand|cusolver|cusparse|cutensor|nccl|npp)")
+
+
+class Survey:
+    """One run of a program: its kernels by signature, the slowest first."""
+
+    def __init__(self, ran: Ran) -> None:
+        self.folder, self.seconds = ran.folder, ran.seconds
+        self._processes = read_processes(ran.folder)
+        merged: dict[str, SeenKernel] = {}
+        for kernel in (each for process in self._processes for each in process.kernels):
+            signature = names.signature(kernel.symbol)
+            merged[signature] = _added(merged[signature], kernel) if signature in merged else kernel
+        ranked = sorted(merged.items(), key=lambda item: -item[1].nanoseconds)
+        self.kernels = {signature: kernel for signature, kernel in ranked if kernel.launches}
+        if not self.kernels:
+            raise TuningError(
+                "The watcher saw no kernel run. Check that the program uses the GPU, that it ends "
+                "by returning or by exit(), and that nothing clears its environment."
+            )
+        first = max(self._processes, key=lambda process: process.capability)
+        self.gpu, self.capability = first.gpu, first.capability
+        self.updates_graphs = any(process.updates_graphs for process in self._processes)
+        self.uses_textures = any(process.uses_textures for process in self._processes)
+
+    def milliseconds(self, signatures: Iterable[str] | None = None) -> float:
+        """The GPU time of some kernels, or of all."""
+        chosen = self.kernels.keys() & (self.kernels if signatures is None else signatures)
+        return sum(self.kernels[signature].nanoseconds for signature in chosen) / 1e6
+
+    def share(self, signature: str) -> float:
+        return self.kernels[signature].nanoseconds / 1e6 / self._total
+
+    def is_hot(self, signature: str) -> bool:
+        return self.share(signature) >= _HOT_SHARE
+
+    def cubin_of(self, signature: str) -> tuple[Path, Cubin] | None:
+        """The code that the program loaded for a kernel."""
+        return self._cubins.get(self.kernels[signature].symbol)
+
+    def code_hash(self, signature: str) -> str | None:
+        loaded = self.cubin_of(signature) if signature in self.kernels else None
+        return loaded[1].code_hash(self.kernels[signature].symbol) if loaded else None
+
+    def is_from_nvidia_library(self, signature: str) -> bool:
+        others = [path for path in self.mapped_files if not _NVIDIA_LIBRARY.match(path.name)]
+        symbol = self.kernels[signature].symbol
+        uses_one = len(others) < len(self.mapped_files)
+        return uses_one and not any(names_symbol(path, symbol) for path in others)
+
+    @cached_property
+    def mapped_files(self) -> list[Path]:
+        """The program's own file, and those of its libraries."""
+        maps = b"".join(files.read_bytes(path) for path in self.folder.glob("maps-*"))
+        found = {Path(os.fsdecode(name)) for name in re.findall(rb"(?m) ..x. [^/\n]*(/.*)$", maps)}
+        return sorted(path for path in found if path.is_file())
+
+    @cached_property
+    def _total(self) -> float:
+        return self.milliseconds()
+
+    @cached_property
+    def _cubins(self) -> dict[str, tuple[Path, Cubin]]:
+        found: dict[str, tuple[Path, Cubin]] = {}
+        for path in sorted(self.folder.glob("module-*.cubin")):
+            with suppress(CompilerError):
+                cubin = Cubin(files.read_bytes(path, limits.ASSET_BYTES))
+                found |= dict.fromkeys(cubin.kernels, (path, cubin))
+        return found
+
+
+def read_processes(folder: Path) -> list[SeenProcess]:
+    """What the watcher wrote about each process. Raises if it could not do its work."""
+    processes = []
+    for path in sorted(folder.glob("survey-*.json")):
+        raw = documents.parse_json(files.read_bytes(path, limits.JOURNAL_BYTES), path)
+        processes.append(documents.convert(raw, SeenProcess, path))
+        if problem := processes[-1].problem:
+            raise TuningError(
+                f"The program could not be watched. {problem} Run it outside any profiler, and "
+                "see `ciq-catalog doctor`."
+            )
+    return processes
+
+
+def typical_launch(kernel: SeenKernel) -> SeenLaunch | None:
+    """The launch such that half of the kernel's time goes to longer ones."""
+    timed = sorted(
+        (each for each in kernel.samples if each.nanoseconds), key=lambda s: s.nanoseconds
+    )
+    recorded = [each for each in kernel.samples if each.in_graph]
+    if recorded and not timed:
+        shapes = Counter((each.grid, each.block) for each in recorded)
+        return max(recorded, key=lambda each: shapes[each.grid, each.block])
+    remaining = sum(each.nanoseconds for each in timed) / 2
+    for launch in timed:
+        remaining -= launch.nanoseconds
+        if remaining <= 0:
+            return launch
+    return None
+
+
+def names_symbol(binary: Path, symbol: str) -> bool:
+    """Whether a compiled file names a kernel, as the host code that registers it does."""
+    with (
+        suppress(OSError, ValueError),
+        binary.open("rb") as stream,
+        mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content,
+    ):
+        return content.find(symbol.encode() + b"\0") >= 0
+    return False
+
+
+def _added(first: SeenKernel, second: SeenKernel) -> SeenKernel:
+    return msgspec.structs.replace(
+        first,
+        launches=first.launches + second.launches,
+        nanoseconds=first.nanoseconds + second.nanoseconds,
+        graph_nanoseconds=first.graph_nanoseconds + second.graph_nanoseconds,
+        max_block=max(first.max_block, second.max_block),
+        samples=first.samples + second.samples,
+    )
