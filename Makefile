@@ -8,7 +8,8 @@ export PATH := $(CURDIR)/.tools/peers/bin:$(PATH)
 
 # The tests probe the versions on both sides of each known boundary.
 TEST_COMPILERS := nvcc-13.3.73 nvrtc-13.3.33 nvrtc-11.8.89 tileiras-13.3.36 \
-	ptxas-12.0.140 ptxas-12.4.131 ptxas-12.8.93 ptxas-12.9.86 ptxas-13.2.86 nvcc-13.5.37
+	ptxas-12.0.140 ptxas-12.4.131 ptxas-12.8.93 ptxas-12.9.86 ptxas-13.2.86 nvcc-13.5.37 \
+	cupti-12.4 cupti-13.3
 
 .PHONY: demo test lint test-frameworks compilers peers generate
 

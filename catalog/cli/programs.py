@@ -123,6 +123,7 @@ def capture_command(output: Path, words: tuple[str, ...], as_json: bool, **given
     type=click.FloatRange(0, min_open=True),
     help="The time to search, shared among the kernels.  [default: 60]",
 )
+@click.option("--budget", type=click.IntRange(1), help="The most candidates for each search.")
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 @click.option(
     "--allow",

@@ -38,6 +38,7 @@ class Definition(
     caps_registers: ClassVar[bool] = False  # a candidate has at most one such control
     declares_block: ClassVar[bool] = False  # it writes the block size into the launch bounds
     per_pointer: ClassVar[bool] = False  # it may be chosen for one pointer parameter alone
+    depends_on_caches: ClassVar[bool] = False  # what it gains depends on what ran before
     is_sampled: ClassVar[bool] = True  # it is safe to draw for a kernel that we have not seen
 
     @property

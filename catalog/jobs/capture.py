@@ -16,9 +16,9 @@ from catalog.tuner.capture import recording
 from catalog.tuner.capture.recording import CaptureOptions, Wish
 from catalog.tuner.capture.survey import Survey
 from catalog.tuner.capture.watcher import Ran, WatchedProgram, built_watcher
+from catalog.tuner.meters.gpu import meter as gpu
 from catalog.tuner.meters.gpu.binding import bind_unchecked
 from catalog.tuner.meters.gpu.launch_file import to_launch
-from catalog.tuner.meters.gpu.meter import GpuMeter
 
 LIBRARY = "It comes from a library, whose source we never saw."
 
@@ -109,7 +109,7 @@ def _replay(survey: Survey, outcome: KernelOutcome, folder: Path) -> str:
         launch = to_launch(read_launch(folder / LAUNCH_FILE), folder)
         binding = bind_unchecked(launch.inputs, loaded[1].variables)
         symbol = survey.kernels[outcome.kernel].symbol
-        with closing(GpuMeter(launch.inputs, ["time"], cold=False, timeout=None)) as meter:
+        with closing(gpu.GpuMeter(launch.inputs, ["time"], cold=False, timeout=None)) as meter:
             meter.replay(launch.loadable(loaded[0].read_bytes(), symbol, binding, {}))
     except CatalogError as error:
         reason = recording.why_not_replayed(folder, error)

@@ -17,10 +17,9 @@ from catalog.base import files, progress
 from catalog.base.errors import TuningError
 from catalog.compilers.nvcc_command import NvccCommand
 from catalog.compilers.program import Program
-from catalog.controls import rendering
 from catalog.jobs.capture import LIBRARY, keep_hottest, list_kernels
 from catalog.jobs.options import KernelOptions
-from catalog.jobs.program_searches import Searches
+from catalog.jobs.program_searches import Searches, has_flags
 from catalog.schema import documents
 from catalog.schema.program import CAPTURES, PROGRAM, RECIPES, KernelOutcome, ProgramResult
 from catalog.schema.recipe import Measurements
@@ -230,7 +229,7 @@ def _enter_gains(result: ProgramResult, kept: list[Change], runs: Turns) -> None
             kernel.controls = recipes[kernel.name].controls
     for change in kept:
         first = next(iter(change.recipes.values()))
-        if first.source and rendering.ptx_controls(first.controls) != first.controls:
+        if first.source and has_flags(first):
             result.notes.append(
                 f"The flags for {first.source.name} reach all its kernels. Any that this run "
                 "does not launch were not measured."

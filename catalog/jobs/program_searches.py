@@ -3,20 +3,25 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from catalog.base import limits, processes, progress
 from catalog.base.errors import InputError, TuningError
 from catalog.compilers.program import Program
 from catalog.controls import rendering
 from catalog.controls.definition import Controls
+from catalog.controls.registry import describe
 from catalog.jobs.job import Job
 from catalog.jobs.kernel import kernel_job, launch_job
 from catalog.jobs.options import KernelOptions
 from catalog.schema.launch import LAUNCH_FILE, read_launch
 from catalog.schema.program import CAPTURES, SEARCHES, KernelOutcome
-from catalog.schema.run import RESULT, Result
+from catalog.schema.recipe import Recipe
+from catalog.schema.run import RESULT
 from catalog.tuner.capture.proof import Change
 from catalog.tuner.capture.recording import why_not_replayed
 from catalog.tuner.capture.survey import Survey
@@ -24,8 +29,10 @@ from catalog.tuner.meters.gpu import meter as gpu
 from catalog.tuner.meters.gpu.launch import Launch
 from catalog.tuner.meters.gpu.launch_file import to_launch
 from catalog.tuner.meters.gpu.together import Launches, WeightedMeter
-from catalog.tuner.reports.run_folder import read_run
+from catalog.tuner.reports.run_folder import Run, read_run
+from catalog.tuner.search.confirmation import LEAST_GAIN
 from catalog.tuner.search.journal import CannotResumeError
+from catalog.tuner.search.loop import candidate_of
 
 DEFAULT_SECONDS = 60.0
 _FEWEST_SECONDS = 1.5  # in which a small kernel gets each control tried alone
@@ -45,29 +52,33 @@ class Searches:
         flags, part = None, 1.0
         if len(kernels) > 1:
             flags, part = self._choose_flags(program, kernels), 1 - _SHARE_FOR_FLAGS
-        recipes = {}
+        recipes, alternatives = {}, {}
         for kernel in kernels:
-            result = self._search_kernel(program, kernel, flags, part * kernel.share)
-            if result and result.recipe.controls:
-                recipes[kernel.name] = result.recipe
-            elif result:
+            run = self._search_kernel(program, kernel, flags, part * kernel.share)
+            if run and run.result and run.result.recipe.controls:
+                recipes[kernel.name] = run.result.recipe
+                if other := _without_cache_hints(program, run, run.result.recipe, flags or {}):
+                    alternatives[kernel.name] = other
+            elif run:
                 kernel.reason = "No control made it faster."
-        source, controls = Path(str(program.path)), [each.controls for each in recipes.values()]
-        if any(rendering.ptx_controls(each) != each for each in controls):
+        source = Path(str(program.path))
+        if any(map(has_flags, [*recipes.values(), *alternatives.values()])):
             in_file = program.lower().input.module.by_signature
-            return [
-                Change(source, recipes, [each for each in self._survey.kernels if each in in_file])
-            ]
-        return [Change(source, {name: each}, [str(each.kernel)]) for name, each in recipes.items()]
+            reach = [each for each in self._survey.kernels if each in in_file]
+            return [Change(source, recipes, reach, alternatives)]
+        changes = []
+        for name, recipe in recipes.items():
+            own = {name: alternatives[name]} if name in alternatives else {}
+            changes.append(Change(source, {name: recipe}, [str(recipe.kernel)], own))
+        return changes
 
     def _choose_flags(self, program: Program, kernels: Sequence[KernelOutcome]) -> Controls:
         weight = _SHARE_FOR_FLAGS * sum(each.share for each in kernels)
         progress.say(f"Choosing the flags of {program.name}")
         try:
-            name = f"{kernels[0].name}.flags"
-            return self._search(
-                name, weight, lambda: self._flags_job(program, kernels)
-            ).recipe.controls
+            job = partial(self._flags_job, program, kernels)
+            result = self._search(f"{kernels[0].name}.flags", weight, job).result
+            return result.recipe.controls if result else {}
         except CannotResumeError:
             raise
         except (TuningError, InputError):
@@ -75,7 +86,7 @@ class Searches:
 
     def _search_kernel(
         self, program: Program, kernel: KernelOutcome, flags: Controls | None, weight: float
-    ) -> Result | None:
+    ) -> Run | None:
         def job() -> AbstractContextManager[Job[Any]]:
             own = program.for_kernel(kernel.kernel)
             return launch_job(own, self._launch(kernel), self._options, file_flags=flags)
@@ -92,7 +103,7 @@ class Searches:
 
     def _search(
         self, name: str, weight: float, open_job: Callable[[], AbstractContextManager[Job[Any]]]
-    ) -> Result:
+    ) -> Run:
         """Run a search, unless an earlier run finished it. Time that it leaves goes to the rest."""
         output = self._folder / SEARCHES / name
         seconds = max(self._seconds_left * weight / self._weight_left, _FEWEST_SECONDS)
@@ -102,8 +113,7 @@ class Searches:
                 job.search(replace(self._options, seconds=seconds, output=output))
         run = read_run(output)
         self._seconds_left -= max(trial.seconds for trial in run.trials)
-        assert run.result is not None
-        return run.result
+        return run
 
     @contextmanager
     def _flags_job(self, program: Program, kernels: Sequence[KernelOutcome]) -> Iterator[Job[Any]]:
@@ -132,3 +142,30 @@ class Searches:
     def _launch(self, kernel: KernelOutcome) -> Launch:
         folder = self._folder / CAPTURES / kernel.name
         return to_launch(read_launch(folder / LAUNCH_FILE), folder)
+
+
+def has_flags(recipe: Recipe) -> bool:
+    return rendering.ptx_controls(recipe.controls) != recipe.controls
+
+
+def _without_cache_hints(
+    program: Program, run: Run, winner: Recipe, flags: Controls
+) -> Recipe | None:
+    """The best recipe that does not depend on what the caches hold, if the winner does."""
+
+    def has_hints(controls: Controls) -> bool:
+        return any(describe(key, value).depends_on_caches for key, value in controls.items())
+
+    if not has_hints(winner.controls):
+        return None
+    trials = [t for t in run.trials if t.status == "ok" and not has_hints(candidate_of(t).controls)]
+    fastest = min(trial.values["time"] for trial in trials)
+    close = [trial for trial in trials if trial.values["time"] <= fastest * LEAST_GAIN]
+    controls = {**flags, **candidate_of(min(close, key=lambda t: len(t.candidate))).controls}
+    if not controls:
+        return None
+    lowered = program.for_kernel(str(winner.kernel)).lower(rendering.frontend_flags(controls, {}))
+    code = rendering.build(program.ptxas, lowered, controls, winner.block)
+    return msgspec.structs.replace(
+        winner, controls=controls, fingerprint=code.fingerprint, max_block=code.max_block
+    )

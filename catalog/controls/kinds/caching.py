@@ -27,6 +27,8 @@ _NOT_WITH_READ_ONLY_LOADS = ("lu", "cv")
 class _Caching(Definition, frozen=True, kw_only=True):
     instruction: Instruction
 
+    depends_on_caches: ClassVar[bool] = True
+
     def obstacle(self, given: PtxasInput, entries: Sequence[Function]) -> str | None:
         options = _OWN_POLICY_OPTIONS[self.instruction]
         return f"it would undo the build's own {options[0]}" if given.has_option(*options) else None

@@ -71,7 +71,7 @@ class Project:
         self._tuned_sources.update(sources)
         self._mark_tuned_as_stale()
         self._build("Building with the recipes", recipes)
-        return Snapshot(self._built, self._folder / "tuned")
+        return Snapshot(self._built, self._folder / f"tuned-{time.time_ns()}")
 
     def restore(self, rebuild: bool) -> None:
         """Put the baseline's program back, and have the project build its own code again."""

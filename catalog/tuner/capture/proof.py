@@ -5,8 +5,10 @@ a search, the runs that decide what is kept are not those that are reported.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from catalog.base import progress
 from catalog.base.errors import TuningError
@@ -21,9 +23,9 @@ from catalog.tuner.meters.command import OutputCheck
 from catalog.tuner.meters.meter import turns
 from catalog.tuner.search.confirmation import LEAST_GAIN, estimate
 
-_SECONDS = 30  # for the reported runs, if the program is short enough
+_SECONDS = 20  # for the reported runs, if the program is short enough
 _FEWEST_ROUNDS, _MOST_ROUNDS = 6, 21  # an interval needs 6
-_SELECTION_SHARE = 0.5  # of those rounds
+_FEWEST_TO_SELECT = 3
 
 
 @dataclass(eq=False)
@@ -33,23 +35,21 @@ class Change:
     source: Path
     recipes: dict[str, Recipe]  # by name
     kernels: list[str]  # the signatures whose time it may change
+    # For a recipe with cache hints, one without. The program chooses between the two.
+    alternatives: dict[str, Recipe] = field(default_factory=dict)
 
 
-@dataclass
-class Turns:
-    """Runs of the baseline and of the tuned program, taken in turns."""
+class Turns(NamedTuple):
+    """Runs of the baseline and of a tuned program, taken in turns."""
 
-    baseline: list[Survey] = field(default_factory=list)
-    tuned: list[Survey] = field(default_factory=list)
+    baseline: list[Survey]
+    tuned: list[Survey]
 
     def gpu_gain(self, signatures: Sequence[str] | None = None) -> Gain:
-        rows = [
-            [run.milliseconds(signatures) for run in row] for row in (self.baseline, self.tuned)
-        ]
-        return _gain(*rows)
+        return _gain(*([run.milliseconds(signatures) for run in row] for row in self))
 
     def run_gain(self) -> Gain:
-        return _gain(*([1000 * run.seconds for run in row] for row in (self.baseline, self.tuned)))
+        return _gain(*([1000 * run.seconds for run in row] for row in self))
 
 
 class Prover:
@@ -62,37 +62,72 @@ class Prover:
         self._baseline = project.keep_baseline(survey.mapped_files)
         self._scratch = survey.folder.with_name("turn")
         self._rounds = min(max(int(_SECONDS / 2 / survey.seconds), _FEWEST_ROUNDS), _MOST_ROUNDS)
-        self._built: tuple[list[Change], Snapshot] | None = None
+        self._builds: list[tuple[dict[str, Recipe], Snapshot]] = []
         self.dropped: dict[Change, str] = {}
 
     def prove(self, changes: list[Change]) -> tuple[list[Change], Turns | None]:
         """The changes that pay, and the runs that show it."""
-        rounds, is_selected = int(self._rounds * _SELECTION_SHARE), False
+        is_selected = False
         while kept := [each for each in changes if each not in self.dropped]:
             try:
                 tuned = self._build(kept)
                 if not self.dropped.keys().isdisjoint(kept):
                     continue
-                runs = self._take_turns(tuned, rounds)
+                if not is_selected:
+                    self._select(kept, tuned)
+                    is_selected = True
+                    continue
+                runs = Turns(*self._take_turns([tuned], self._rounds))
             except CandidateError as error:
                 self._find_culprits(kept, error)
                 continue
-            self._drop_losers(kept, runs, least=1 if is_selected else LEAST_GAIN)
-            if is_selected and self.dropped.keys().isdisjoint(kept):
+            for change in kept:
+                self._require(change, runs.gpu_gain(change.kernels).speedup, least=1)
+            if self.dropped.keys().isdisjoint(kept):
                 total = runs.gpu_gain().speedup
                 if total > 1:
                     return kept, runs
                 reason = f"With the recipes, the program's GPU time gained {total:.3f}x in all."
                 self.dropped |= dict.fromkeys(kept, reason)
-            rounds, is_selected = self._rounds, True
         return [], None
+
+    def _select(self, changes: list[Change], tuned: Snapshot) -> None:
+        """Give each kernel the better of its recipes, and drop the changes that do not pay."""
+        builds = [tuned]
+        if any(change.alternatives for change in changes):
+            with suppress(CandidateError):
+                others = [replace(c, recipes=c.recipes | c.alternatives) for c in changes]
+                builds.append(self._build(others))
+        baseline, *rows = self._take_turns(builds, max(self._rounds // 3, _FEWEST_TO_SELECT))
+
+        def speedup(row: list[Survey], signatures: Sequence[str]) -> float:
+            return Turns(baseline, row).gpu_gain(signatures).speedup
+
+        for change in changes:
+            chosen = dict.fromkeys(change.kernels, rows[0])
+            for name, alternative in change.alternatives.items():
+                # A lone recipe's flags may differ from its alternative's, and reach the whole file.
+                reach = change.kernels if len(change.recipes) == 1 else [str(alternative.kernel)]
+                if speedup(rows[-1], reach) > speedup(rows[0], reach):
+                    change.recipes[name] = alternative
+                    chosen |= dict.fromkeys(reach, rows[-1])
+            after = [
+                sum(row[turn].milliseconds([signature]) for signature, row in chosen.items())
+                for turn in range(len(baseline))
+            ]
+            before = [run.milliseconds(change.kernels) for run in baseline]
+            self._require(change, _gain(before, after).speedup, least=LEAST_GAIN)
+
+    def _require(self, change: Change, speedup: float, least: float) -> None:
+        if speedup <= least:
+            self.dropped[change] = f"Its recipe gained alone, but {speedup:.3f}x in the program."
 
     def _build(self, changes: list[Change]) -> Snapshot:
         """The program with these changes. One that did not reach its code is dropped."""
-        if self._built and self._built[0] == changes:
-            return self._built[1]
-        self._built = None
         recipes = {name: recipe for each in changes for name, recipe in each.recipes.items()}
+        for built, snapshot in self._builds:
+            if built == recipes:
+                return snapshot
         try:
             tuned = self._project.build_with(recipes, [each.source for each in changes])
         except TuningError as error:
@@ -105,17 +140,19 @@ class Prover:
                     "Its recipe did not reach the program. Check that --build compiles its source "
                     "again, and that --run does not."
                 )
-        self._built = changes, tuned
+        self._builds.append((recipes, tuned))
         return tuned
 
-    def _take_turns(self, tuned: Snapshot, rounds: int) -> Turns:
-        runs = Turns()
-        with progress.bar("Timing both builds of the program", 2 * rounds) as advance:
-            for is_tuned in turns(2, rounds):
-                (tuned if is_tuned else self._baseline).put_in_place()
-                (runs.tuned if is_tuned else runs.baseline).append(self._run("time", not is_tuned))
+    def _take_turns(self, tuned: list[Snapshot], rounds: int) -> list[list[Survey]]:
+        """A row of runs for the baseline, and then for each tuned program."""
+        builds = [self._baseline, *tuned]
+        rows: list[list[Survey]] = [[] for _ in builds]
+        with progress.bar("Timing the builds in turns", len(builds) * rounds) as advance:
+            for index in turns(len(builds), rounds):
+                builds[index].put_in_place()
+                rows[index].append(self._run("time", is_baseline=index == 0))
                 advance(1)
-        return runs
+        return rows
 
     def _run(self, task: str, is_baseline: bool) -> Survey:
         ran = self._program.run([task], self._scratch, usual_timeout(None, self._survey.seconds))
@@ -128,14 +165,6 @@ class Prover:
         elif difference := self._check.difference(finished.output):
             raise CandidateError("wrong-output", difference)
         return Survey(ran)
-
-    def _drop_losers(self, changes: list[Change], runs: Turns, least: float) -> None:
-        for change in changes:
-            speedup = runs.gpu_gain(change.kernels).speedup
-            if speedup <= least:
-                self.dropped[change] = (
-                    f"Its recipe gained alone, but {speedup:.3f}x in the program."
-                )
 
     def _find_culprits(self, changes: list[Change], error: CandidateError) -> None:
         """Try each change alone. If none then fails, none can be trusted."""

@@ -1,0 +1,171 @@
+"""`capture` and `tune-program`, with real builds and the recording of a real run."""
+
+import json
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from catalog.cli.commands import main
+from catalog.controls.rendering import build
+from catalog.jobs.program_searches import Searches
+from catalog.recipes.reading import read_recipes
+from catalog.schema.launch import read_launch
+from catalog.schema.recipe import Recipe
+from catalog.tuner.capture.project import Project
+from catalog.tuner.capture.proof import Change, Prover
+from catalog.tuner.capture.survey import Survey
+from catalog.tuner.capture.watcher import WatchedProgram
+from catalog.tuner.meters.command import OutputCheck
+from catalog.tuner.meters.gpu.launch_file import to_launch
+from tests.support import COMMAND, cli, machine_code, open_program
+
+MAKE = "make ARCH=sm_90"
+SPREAD, REACT = "_Z6spread5PlateS_", "_Z5reactILi4EEvPfS0_PKffi"
+LIBRARY_KERNEL = {"symbol": "sm90_gemm", "launches": 1, "nanoseconds": 9000, "max_block": 128}
+
+
+def invoke(*words, status=0):
+    """Run a command in this process, where the GPU's meter has a stand-in."""
+    done = CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+    assert done.exit_code == status, done.output
+    return done
+
+
+def tune_program(run, *more, build=MAKE, status=0):
+    options = ["--build", build, "--run", run, "--compare", "checksum: .*", "--budget", 6]
+    return invoke("tune-program", *options, "-o", "run", *more, status=status)
+
+
+def behave(**behaviour):
+    Path("behaviour.json").write_text(json.dumps(behaviour))
+
+
+def outcomes():
+    result = json.loads(Path("run/program.json").read_text())
+    return result, {each["name"]: each for each in result["kernels"]}
+
+
+def is_baseline(symbol, name):
+    return machine_code(Path("heat"), symbol) == [Path(f"{name}.baseline").read_text()]
+
+
+def test_a_captured_launch_is_a_launch_file_that_fits_the_source(heat):
+    subprocess.run(shlex.split(MAKE), check=True)
+    words = ["sh", "-c", f"{heat}; exit 5"]
+    found = json.loads(invoke("capture", "-o", "out", "--json", "--", *words, status=5).stdout)
+    assert sum(each["share"] for each in found["kernels"]) == pytest.approx(1)
+
+    launches = {}
+    for name in ("spread", "react"):
+        file = read_launch(Path("out", name, "launch.toml"))
+        program = open_program("heat.cu", "sm_90", kernel=file.kernel)
+        launches[name] = launch = to_launch(file, Path("out", name))
+        launch.package(build(program.ptxas, program.lower(), {}), Recipe())
+    inputs = launches["spread"].inputs
+    assert inputs.storages[inputs.variables["weights"]].view(np.float32) == pytest.approx(0.04)
+    assert list(inputs.captured) == [inputs.arguments[0].arrays[0].storage]
+    assert launches["react"].inputs.arguments[2:] == [None, np.float32(1e-3), 256]
+    assert launches["react"].threads({}) == 256  # its largest block, whichever was captured
+
+    Path("out/react/notes.txt").write_text("mine")
+    assert "is in the way" in invoke("capture", "-o", "out", "--", *words, status=5).output
+
+
+def test_a_program_is_tuned_after_an_interruption_and_its_own_build_is_left(heat, monkeypatch):
+    subprocess.run(shlex.split(MAKE), check=True)  # so that make has nothing to do
+    behave(spread=0.8, react=0.9, **{"other kernels": [LIBRARY_KERNEL]})
+    search, searched = Searches._search, []
+
+    def interrupted(self, name, *rest):
+        searched.append(name)
+        if len(searched) == 3:
+            raise KeyboardInterrupt
+        return search(self, name, *rest)
+
+    monkeypatch.setattr(Searches, "_search", interrupted)
+    assert "Run the same command to resume" in tune_program(heat, status=1).output
+    finished = Path("run/searches", searched[1], "result.json")
+    written = finished.stat().st_mtime_ns
+    output = tune_program(heat).output
+    assert finished.stat().st_mtime_ns == written
+
+    result, kernels = outcomes()
+    assert kernels["spread"]["gain"]["speedup"] == pytest.approx(1 / 0.8, rel=1e-3)
+    assert "library" in kernels["sm90_gemm"]["reason"]
+    time = sum(
+        kernels[n]["share"] * f for n, f in {"spread": 0.8, "react": 0.9, "sm90_gemm": 1}.items()
+    )
+    assert result["gpu_time"]["speedup"] == pytest.approx(1 / time, rel=1e-3)
+    for text in (output, Path("run/report.html").read_text()):
+        assert f"{1 / time:.3f}" in text
+    recipes = read_recipes(Path("run/recipes"))
+    assert {path.stem: r.block for path, r in recipes.items()} == {"spread": 256, "react": 256}
+
+    assert is_baseline(SPREAD, "spread") and is_baseline(REACT, "react")
+    assert subprocess.run([*shlex.split(MAKE), "--question"]).returncode == 0
+    cli("exec", "--strict", "run/recipes", "--", "nvcc", "-arch=sm_90", "heat.cu", "-o", "heat")
+    assert not is_baseline(SPREAD, "spread") and not is_baseline(REACT, "react")
+
+    Path("heat.cu").write_text(Path("heat.cu").read_text().replace("(1 + heat", "(2 + heat"))
+    assert "changed: the code of react" in tune_program(heat, status=1).output
+
+
+@pytest.mark.parametrize(
+    ("react", "reason"), [(1.2, "0.833x in the program"), ("wrong", "failed its check")]
+)
+def test_a_recipe_that_loses_or_is_wrong_in_the_program_is_dropped(
+    heat, monkeypatch, react, reason
+):
+    def edits_alone(self, program, kernels):
+        return {}
+
+    monkeypatch.setattr(Searches, "_choose_flags", edits_alone)
+    behave(spread=0.8, react=react)
+    Path("own").mkdir()  # as for a build that names nvcc by its path
+    launcher = shlex.join([*COMMAND, "exec", "own", "--"])
+    tune_program(heat, build=f"{launcher} $(command -v nvcc) -arch=sm_90 heat.cu -o heat")
+    _, kernels = outcomes()
+    assert reason in kernels["react"]["reason"]
+    assert [path.name for path in Path("run/recipes").iterdir()] == ["spread.json"]
+    assert is_baseline(SPREAD, "spread")
+
+
+def test_the_program_chooses_between_a_recipe_with_cache_hints_and_one_without(heat):
+    folder = Path("scratch").absolute()
+    project, program = Project(MAKE, folder / "build"), WatchedProgram(heat, Path("unused"))
+    project.learn()
+    survey = Survey(program.run(["survey"], folder / "survey", timeout=60))
+    source = open_program("heat.cu", "sm_90", kernel="spread")
+    hinted, capped = (
+        Recipe(kernel="spread(Plate, Plate)", controls=controls, source=source.source)
+        for controls in ({"ptx.load-cache": "cs"}, {"ptx.maxnreg": 24})
+    )
+    hinted_code = build(source.ptxas, source.lower(), hinted.controls).elf.code_hash(SPREAD)
+    behave(spread=0.8, react=1, **{hinted_code: 1.1})
+    change = Change(Path("heat.cu"), {"spread": hinted}, [hinted.kernel], {"spread": capped})
+    kept, runs = Prover(project, program, survey, OutputCheck(None)).prove([change])
+    assert kept[0].recipes == {"spread": capped}
+    assert runs.gpu_gain([hinted.kernel]).speedup == pytest.approx(1 / 0.8, rel=1e-3)
+
+    project.restore(rebuild=False)  # as after Ctrl-C
+    assert is_baseline(SPREAD, "spread")
+    assert subprocess.run([*shlex.split(MAKE), "--question"]).returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("build", "run", "message"),
+    [
+        ("true", "{heat}", "compiled no CUDA source through us"),
+        ("false", "{heat}", "Check --build"),
+        (MAKE, "echo checksum: 1", "saw no kernel run"),
+        ("make ARCH=sm_80", "{heat}", "no machine code of heat.cu for this GPU.*-arch=sm_90"),
+    ],
+)
+def test_a_build_or_run_that_cannot_be_tuned_says_what_to_do(heat, build, run, message):
+    assert re.search(message, tune_program(run.format(heat=heat), build=build, status=1).output)
+    assert not Path("run/program.json").exists()
