@@ -83,7 +83,21 @@ def ours(name, launch, scratch, options):
         "claimed": result.speedup,
         "ms": milliseconds,
         "controls": result.contributions,
+        "general path": result.general_path,
+        "source line": result.source_line,
     }
+
+
+def can_use_the_promise(name, options):
+    """Whether `ptx.read-only` changes the kernel: one with __restrict__ leaves it nothing to do."""
+    program = ProgramRequest(
+        FOLDER / f"{name}.cu", kernel=name, frontend=options["frontend"]
+    ).open()
+    plain, promised = (
+        rendering.edit_kernels(controls, program.lower().entries, program.architecture, None)[0]
+        for controls in ({}, {"ptx.read-only": True})
+    )
+    return list(plain.splices()) != list(promised.splices())
 
 
 def distinct_cubins(source, name, architecture, configurations):
@@ -174,12 +188,17 @@ def main():
         launch = LAUNCHES[name]()
         with tempfile.TemporaryDirectory() as scratch:
             rows[name] = row = {"ours": ours(name, launch, Path(scratch), options)}
+            (promised := Path(scratch, "no-alias")).mkdir()
+            if can_use_the_promise(name, options):
+                row["no-alias"] = ours(name, launch, promised, options | {"assume": "no-alias"})
+            else:  # the search would be the same one
+                row["no-alias"] = row["ours"]
             if not given.alone:
                 row["peer"] = peer(name, launch, row["ours"]["seconds"])
         print(
             f"{name:15}",
             " | ".join(map(describe, row.values())),
-            *row["ours"]["controls"],
+            *row["no-alias"]["controls"],
             flush=True,
         )
         if given.json:
@@ -190,7 +209,8 @@ def main():
         rates[tuner] = geometric_mean(max(row["cubins"], 1) / row["seconds"] for row in own)
         print(
             f"{tuner}: gain {geometric_mean(row['gain'] for row in own):.3f}, {rates[tuner]:.1f} "
-            f"distinct cubins a second, median {median(row['seconds'] for row in own):.1f} s"
+            f"distinct cubins a second, median {median(row['seconds'] for row in own):.1f} s, "
+            f"longest {max(row['seconds'] for row in own):.1f} s"
         )
     if "peer" in rates:
         print(f"{rates['ours'] / rates['peer']:.1f} times as many distinct cubins a second")

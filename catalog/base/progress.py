@@ -21,30 +21,44 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def bar(label: str, total: float | None) -> Iterator[Callable[[float], None]]:
-    """Yield a function that advances the bar. Inside another bar, this one stays silent."""
+def bar(
+    label: str, total: float | None, seconds: float | None = None
+) -> Iterator[Callable[[float], None]]:
+    """Yield a function that advances the bar. Inside another bar, this one stays silent.
+
+    `seconds` is the longest that the work will take, where that is known.
+    """
     if not _one_bar.acquire(blocking=False):
         yield lambda _: None
         return
     try:
         if sys.stderr is not None and sys.stderr.isatty():
-            yield from _drawn(label, total)
+            yield from _drawn(label, total, seconds)
         else:
-            say(f"{label} ...")
+            say(f"{label} ..." if seconds is None else f"{label} for at most {seconds:.0f} s ...")
             yield lambda _: None
     finally:
         _one_bar.release()
 
 
-def _drawn(label: str, total: float | None) -> Iterator[Callable[[float], None]]:
+def _drawn(
+    label: str, total: float | None, seconds: float | None
+) -> Iterator[Callable[[float], None]]:
     from rich import progress
     from rich.console import Console
+
+    class TimeLeft(progress.ProgressColumn):
+        def render(self, task: progress.Task) -> str:
+            if seconds is None:
+                return ""
+            return f"at most {max(seconds - (task.elapsed or 0), 0):.0f} s left"
 
     columns = (
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TaskProgressColumn(),
         progress.TimeElapsedColumn(),
+        TimeLeft(),
     )
     console = Console(stderr=True)
     with progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as ui:

@@ -10,6 +10,7 @@ from catalog.base.errors import warn
 from catalog.cli import common
 from catalog.cli.running import run_exec
 from catalog.compilers.request import ProgramRequest
+from catalog.controls import rendering
 from catalog.recipes.acf import acf_path
 from catalog.recipes.reading import read_recipe
 from catalog.recipes.rebuilding import Rebuilt, rebuild, recipe_flags
@@ -83,6 +84,8 @@ def apply_command(
         source, arch, arguments=arguments, compiler=compiler, compile_commands=compile_commands
     )
     _write(rebuild(recipe, request, force), recipe, output, as_json)
+    for promise in rendering.promises(read_recipe(recipe).controls):
+        progress.say(promise)
 
 
 @click.command("exec")

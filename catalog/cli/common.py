@@ -52,6 +52,12 @@ tag_option = click.option(
 variant_option = click.option(
     "--variant", default="default", show_default=True, help="Such as att or fastmath."
 )
+assume_option = click.option(
+    "--assume",
+    multiple=True,
+    metavar="no-alias",
+    help="Promise that a kernel's pointer arguments never overlap, which allows read-only loads.",
+)
 refresh_option = click.option(
     "--refresh", is_flag=True, help="Ask the source again, whatever is remembered."
 )

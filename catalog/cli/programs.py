@@ -131,6 +131,7 @@ def capture_command(output: Path, words: tuple[str, ...], as_json: bool, **given
     metavar="smaller-blocks",
     help="Let a recipe narrow the source's launch bounds.",
 )
+@common.assume_option
 @common.variant_option
 @common.tag_option
 @common.jobs_option

@@ -30,6 +30,7 @@ from catalog.tuner.reports.run_folder import (
     count_distinct,
     front_rows,
     read_run,
+    remarks,
     verdict,
 )
 
@@ -152,7 +153,7 @@ def _parameters(
 @click.option(
     "--budget",
     type=click.IntRange(1),
-    help="The most candidates to try.  [default: 1000; 200 with --run or energy]",
+    help="The most candidates to try.  [default: about a minute's; 200 with --run or energy]",
 )
 @click.option("--seconds", type=_POSITIVE, help="The longest time to search.")
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
@@ -164,6 +165,7 @@ def _parameters(
     metavar="other-kernels|smaller-blocks",
     help="Let the recipe change other kernels of the file, or narrow the source's launch bounds.",
 )
+@common.assume_option
 @click.option(
     "--ptxas-versions",
     multiple=True,
@@ -312,7 +314,7 @@ def _print_result(result: Result, output: Path) -> None:
         f"in {result.seconds:.1f} s."
     )
     common.print_text(f"Check: {result.check}.")
-    for note in result.notes:
+    for note in remarks(result):
         common.print_text(f"Note: {note}")
     click.echo(f"Recipe: {output / RECIPE}")
 

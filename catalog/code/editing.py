@@ -1,8 +1,8 @@
 """Change directives, pragmas and qualifiers in a PTX module, and leave the rest as it is."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol
 
 from catalog.base.errors import InputError
 from catalog.code.ptx import Access, Function, Module
@@ -20,6 +20,13 @@ class Splice(NamedTuple):
     text: str
 
 
+class Addition(Protocol):
+    """New code for a kernel, which is made from its body."""
+
+    def splices(self, changes: Sequence[Splice]) -> Iterable[Splice]:
+        """The new code, given the changes that are being made to the body's instructions."""
+
+
 class KernelEditor:
     """Gathers the changes to one kernel. `edited_text` then makes them.
 
@@ -30,6 +37,7 @@ class KernelEditor:
         self.entry, self.architecture, self.block = entry, architecture, block
         self.block_bound = entry.block_bound  # as it will be once the changes are made
         self.needs_newest_version = False
+        self.additions: dict[str, Addition] = {}  # by the name of their control
         self._directives: dict[str, str | None] = {}  # None removes the kernel's own
         self._header_pragmas: list[str] = []
         self._body_pragmas: list[str] = []
@@ -66,6 +74,10 @@ class KernelEditor:
         self.needs_newest_version = True
         self._qualifiers[access][slot] = qualifier
 
+    def qualifiers(self, access: Access) -> set[str]:
+        """The qualifiers that an access will have."""
+        return {*access.qualifiers, *filter(None, self._qualifiers.get(access, {}).values())}
+
     def splices(self) -> Iterator[Splice]:
         for own in self.entry.directives:
             if own[1] in self._directives:
@@ -78,10 +90,14 @@ class KernelEditor:
             yield Splice(header_end, header_end, "\n" + "\n".join(lines) + "\n")
         for name in self._body_pragmas:
             yield Splice(body_start, body_start, f'\n\t.pragma "{name}";')
+        changes = []
         for access, slots in self._qualifiers.items():
             if added := [qualifier for qualifier in slots.values() if qualifier]:
                 ordered = sorted([*access.qualifiers, *added], key=_place_in_grammar)
-                yield Splice(*access.span, "." + ".".join(ordered))
+                changes.append(Splice(*access.span, "." + ".".join(ordered)))
+        yield from changes
+        for addition in self.additions.values():
+            yield from addition.splices(changes)
 
 
 def edited_text(module: Module, editors: Sequence[KernelEditor], newest_version: str) -> str:
@@ -90,11 +106,16 @@ def edited_text(module: Module, editors: Sequence[KernelEditor], newest_version:
     is_too_new = natural_key(module.version[1]) > natural_key(newest_version)
     if is_too_new or any(editor.needs_newest_version for editor in editors):
         splices.append(Splice(*module.version.span(1), newest_version))
-    pieces, position = [], 0
-    for start, end, text in sorted(splices):
-        pieces += [module.text[position:start], text]
+    return spliced(module.text, splices, (0, len(module.text)))
+
+
+def spliced(text: str, splices: Iterable[Splice], span: tuple[int, int]) -> str:
+    """A span of a text, with changes that lie inside it."""
+    pieces, position = [], span[0]
+    for start, end, replacement in sorted(splices, key=lambda splice: splice[:2]):
+        pieces += [text[position:start], replacement]
         position = end
-    return "".join(pieces) + module.text[position:]
+    return "".join(pieces) + text[position : span[1]]
 
 
 def _place_in_grammar(qualifier: str) -> int:

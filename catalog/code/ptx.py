@@ -3,6 +3,7 @@
 import math
 import re
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -28,6 +29,15 @@ _VARIABLE = re.compile(
     rf"(?:\.v(?P<vector>\d)\s+)?\.[bsuf](?P<bits>\d+)\s+(?P<name>{_NAME})\s*"
     rf"(?:\[\s*(?P<count>\d\w*)\s*\]\s*)?(?P<end>[=;])"
 )
+_PARAMETER_LOAD = re.compile(
+    r"(?<![\w$.%])ld\.param(?:::entry)?(?:\.v\d)?\.(?P<kind>[bsuf])(?P<bits>\d+)\s+"
+    rf"(?P<targets>[^;\[]*),\s*\[\s*(?P<base>{_NAME})\s*(?:\+\s*(?P<offset>\d\w*)\s*)?\]\s*;"
+)
+_INSTRUCTION = re.compile(r"(?<![\w$.%:@!])([a-z][\w.:]*(?:\s+\.[\w.:]+)*)([^;]*);")
+_NOT_AN_INSTRUCTION = re.compile(
+    rf"(?m)^\s*\.loc\b.*|(?<![\w$.%:]){_NAME}\s*:(?!:)|@!?\s*{_NAME}|(?<![^\s;{{}}])"
+    r"\.(?:reg|local|shared|param|pragma|callprototype|branchtargets|calltargets)\b[^;]*;(?<=;)"
+)
 _DRIVER_FUNCTIONS = {"vprintf", "__assertfail", "malloc", "free"}  # they fit any register budget
 _ORDERED = {"volatile", "relaxed", "acquire", "release", "mmio", "async", "bulk"}
 
@@ -52,6 +62,18 @@ class Variable:
 
 
 @dataclass(frozen=True)
+class ParameterLoad:
+    """The loading of a parameter, or of one member of it, into a register."""
+
+    index: int
+    offset: int
+    kind: str
+    size: int
+    register: str
+    end: int  # of the instruction
+
+
+@dataclass(frozen=True)
 class Access:
     """A plain load or store of global memory."""
 
@@ -59,6 +81,7 @@ class Access:
     qualifiers: tuple[str, ...]
     span: tuple[int, int]  # of the qualifiers
     pointers: frozenset[int]  # the parameters from which its address derives
+    address: str | None = None  # the register or variable
 
 
 class Function:
@@ -70,7 +93,7 @@ class Function:
         self.is_entry = match["kind"] == "entry"
         before = module.code[max(0, match.start() - 200) : match.start()]
         self.is_private = not before.rstrip().endswith((".visible", ".weak"))  # as `static` is
-        self.header = match.span("header")
+        self.start, self.header = match.start(), match.span("header")
         self.body = (match.end(), _closing_brace(module.code, match.end()))
         self._parameters = match["parameters"] or ""
 
@@ -163,10 +186,44 @@ class Function:
         for match in _ACCESS.finditer(self.module.code, *self.body):
             qualifiers = tuple(re.findall(r"[\w:]+", match[2]))
             if "global" in qualifiers and _ORDERED.isdisjoint(qualifiers):
-                found.append(
-                    Access(match[1], qualifiers, match.span(2), frozenset(origins[match[3]]))
-                )
+                pointers = frozenset(origins[match[3]])
+                found.append(Access(match[1], qualifiers, match.span(2), pointers, match[3]))
         return found
+
+    @cached_property
+    def parameter_loads(self) -> list[ParameterLoad]:
+        """Each load of a parameter at a fixed offset."""
+        indices = {parameter.name: index for index, parameter in enumerate(self.parameters)}
+        # A large struct is read through a register that holds its address, and nothing else.
+        for register, name in re.findall(rf"mov\.[bu]64\s+({_NAME}),\s*({_NAME})\s*;", self.code):
+            assignment = rf"[\w:]\s+{re.escape(register)}\s*,"
+            if name in indices and len(re.findall(assignment, self.code)) == 1:
+                indices[register] = indices[name]
+        loads = []
+        for match in _PARAMETER_LOAD.finditer(self.module.code, *self.body):
+            size, offset = int(match["bits"]) // 8, _integer(match["offset"] or "0")
+            for number, register in enumerate(re.findall(_NAME, match["targets"])):
+                if match["base"] in indices and register != "_":
+                    place = indices[match["base"]], offset + number * size
+                    loads.append(ParameterLoad(*place, match["kind"], size, register, match.end()))
+        return loads
+
+    @cached_property
+    def instructions(self) -> list[tuple[str, str]]:
+        """Each instruction with its qualifiers, and the text of its operands."""
+        found = _INSTRUCTION.findall(_NOT_AN_INSTRUCTION.sub(_blank_unless_qualifier, self.code))
+        return [("".join(opcode.split()), operands) for opcode, operands in found]
+
+    @cached_property
+    def address_flows(self) -> dict[str, list[str]]:
+        """For each name, the registers that address arithmetic carries it into as a base."""
+        feeds = defaultdict(list)
+        for operation, text in _FLOW.findall(self.code) + _WIDE_FLOW.findall(self.code):
+            target, *operands = text.split(",")
+            operands = {"mad": operands[2:], "sub": operands[:1]}.get(operation, operands)
+            for name in re.findall(_NAME, ",".join(operands)):
+                feeds[name].append(target.strip())
+        return dict(feeds)
 
     def pointers(self, operation: str) -> list[int]:
         """The parameters through which the kernel loads (`ld`) or stores (`st`)."""
@@ -178,19 +235,10 @@ class Function:
 
     def _origins(self) -> defaultdict[str, set[int]]:
         """Follow each parameter through address arithmetic, whatever the order of execution."""
-        feeds = defaultdict(list)
-        for operation, text in _FLOW.findall(self.code) + _WIDE_FLOW.findall(self.code):
-            target, *operands = text.split(",")
-            operands = {"mad": operands[2:], "sub": operands[:1]}.get(operation, operands)
-            for name in re.findall(_NAME, ",".join(operands)):
-                feeds[name].append(target.strip())
         origins: defaultdict[str, set[int]] = defaultdict(set)
         for index, parameter in enumerate(self.parameters):
-            pending = [parameter.name]
-            while pending:
-                if index not in origins[name := pending.pop()]:
-                    origins[name].add(index)
-                    pending += feeds[name]
+            for name in reached_from([parameter.name], self.address_flows):
+                origins[name].add(index)
         return origins
 
 
@@ -246,6 +294,28 @@ class Module:
 @lru_cache(maxsize=32)
 def parse(text: str) -> Module:
     return Module(text)
+
+
+def names_in(text: str) -> list[str]:
+    """The registers, variables and labels that a piece of PTX names."""
+    return re.findall(rf"(?<![\w$.%]){_NAME}", text)
+
+
+def reached_from(starts: Iterable[str], flows: Mapping[str, Iterable[str]]) -> set[str]:
+    """Some names, and all that their values flow into."""
+    reached, pending = set(), list(starts)
+    while pending:
+        if (name := pending.pop()) not in reached:
+            reached.add(name)
+            pending += flows.get(name, ())
+    return reached
+
+
+def _blank_unless_qualifier(match: re.Match[str]) -> str:
+    """In `st .local.b32 ...`, what looks like a declaration is the rest of an instruction."""
+    before = match.string[max(0, match.start() - 40) : match.start()].rstrip(" \t")
+    is_qualifier = match[0].startswith(".") and before[-1:].isalnum()
+    return match[0] if is_qualifier else " "
 
 
 def _integer(literal: str) -> int:

@@ -99,7 +99,7 @@ class MachineCode:
         found = {}
         for function in self.input.module.functions.values():
             is_linkable = self.input.relocatable and not function.is_private
-            if function.is_entry:
+            if function.is_entry and self.elf.has_code(function.name):
                 found[function.signature] = self.fingerprint_of(function)
             elif is_linkable and self.elf.has_code(function.name):
                 found[function.signature] = self.elf.code_hash(function.name)

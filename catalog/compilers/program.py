@@ -3,7 +3,7 @@
 import os
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -51,6 +51,8 @@ class Program:
     command: NvccCommand | None = None  # all that the user said about compiling it
     framework: Tool | None = None  # what generated the PTX
     specialisation: dict[str, str] = field(default_factory=dict)  # and for which of its calls
+    # Has the framework compile the same call with one more option, such as `maxnreg=96`.
+    relaunch: Callable[[str], PtxasInput] | None = field(default=None, repr=False)
     whole: "Program | None" = field(default=None, repr=False)
     _lowered: dict[tuple[str, ...], "Future[Lowered]"] = field(default_factory=dict, repr=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
@@ -67,7 +69,11 @@ class Program:
 
     def for_kernel(self, signature: str) -> "Program":
         """One kernel of a program that names none. The two share their runs of the front end."""
-        return replace(self, kernel=signature, whole=self, _lowered={}, _lock=threading.Lock())
+        return replace(self.afresh(), kernel=signature, whole=self)
+
+    def afresh(self) -> "Program":
+        """A copy that remembers no run of the front end."""
+        return replace(self, whole=None, _lowered={}, _lock=threading.Lock())
 
     def lower(self, frontend_flags: Sequence[str] = ()) -> Lowered:
         """Run the front end, unless it has run with these flags before. Threads may share this."""

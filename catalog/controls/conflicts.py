@@ -21,9 +21,9 @@ class Conflicts:
             return True
         if first.axis.kind != "control" or second.axis.kind != "control":
             return False
-        name, pointer = split_key(first.axis.name)
-        other_name, other_pointer = split_key(second.axis.name)
-        if pointer is not None and other_pointer is not None and pointer != other_pointer:
+        name, part = split_key(first.axis.name)
+        other_name, other_part = split_key(second.axis.name)
+        if part is not None and other_part is not None and part != other_part:
             return False
         if _caps_registers(name) and _caps_registers(other_name):
             return True

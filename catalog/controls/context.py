@@ -1,11 +1,29 @@
 """What a control needs to know about a search to say whether, and with which values, it suits."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from catalog.code.ptx import Function
 from catalog.compilers.machine_code import MachineCode
+
+NO_ALIAS = "no-alias"
+ASSUMPTIONS = {NO_ALIAS: "the kernel's pointer arguments never overlap, in any launch"}
+
+
+@dataclass(frozen=True)
+class LaunchFacts:
+    """What is the same in most launches of a kernel. None stands for what is not, or is unknown."""
+
+    arguments: Sequence[Sequence[int | None]]  # the bytes of each; a pointer's or float's are None
+    grid: tuple[int, int, int] | None
+    block: tuple[int, int, int] | None
+    overlap: str | None = None  # which arguments share memory, in words
+
+    def integer(self, index: int, offset: int, size: int) -> int | None:
+        """The signed integer that lies at an offset into an argument."""
+        known = [byte for byte in self.arguments[index][offset : offset + size] if byte is not None]
+        return int.from_bytes(known, "little", signed=True) if len(known) == size else None
 
 
 @dataclass(frozen=True)
@@ -19,6 +37,9 @@ class SearchContext:
     has_frontend: bool = True
     may_shrink_blocks: bool = False
     edits_follow: bool = False  # a file's flags are chosen now, and each kernel's edits later
+    flags_are_fixed: bool = False  # and this is one of those later searches
+    launch: LaunchFacts | None = None
+    assumed: Collection[str] = ()
 
     @property
     def entries(self) -> list[Function]:

@@ -16,7 +16,9 @@ from catalog.controls.context import SearchContext
 from catalog.schema.documents import spell
 from catalog.schema.space import Control, Safety, Stage, Value
 
-Controls = Mapping[str, Value]  # by key: a control's name, or NAME@INDEX for one pointer
+# By key: a control's name, or NAME@PART for one part of a kernel, such as a pointer parameter.
+Controls = Mapping[str, Value]
+Choices = dict[str, tuple[Value, ...]]
 
 
 class Definition(
@@ -37,7 +39,8 @@ class Definition(
 
     caps_registers: ClassVar[bool] = False  # a candidate has at most one such control
     declares_block: ClassVar[bool] = False  # it writes the block size into the launch bounds
-    per_pointer: ClassVar[bool] = False  # it may be chosen for one pointer parameter alone
+    assumes: ClassVar[str | None] = None  # what the user must promise for it to be right
+    depends_on_kernel: ClassVar[bool] = False  # so does which of its values give the same code
     depends_on_caches: ClassVar[bool] = False  # what it gains depends on what ran before
     is_sampled: ClassVar[bool] = True  # it is safe to draw for a kernel that we have not seen
 
@@ -60,13 +63,21 @@ class Definition(
         # The types are compared too, since in Python True == 1.
         return any(type(value) is type(known) and value == known for known in self.tried_values)
 
+    def takes(self, part: str, value: object) -> bool:
+        """Whether it can be chosen with this value for one part of a kernel alone."""
+        return False
+
     # Rendering
 
     def flag(self, value: Value) -> str:
         return f"--{self.name}" if self.is_switch else f"--{self.name}={spell(value)}"
 
-    def write(self, kernel: KernelEditor, value: Value, pointer: int | None) -> None:
+    def write(self, kernel: KernelEditor, value: Value, part: str | None) -> None:
         """Make the control's changes to one kernel's PTX. A flag makes none."""
+
+    def in_source(self, kernel: KernelEditor, value: Value) -> dict[str, str]:
+        """How an author could say the same in the kernel's source, for `cuda` and `triton`."""
+        return {}
 
     def companions(self, entries: Sequence[Function] | None) -> Controls:
         """The controls that it needs to take effect on these kernels, or with None on any."""
@@ -82,6 +93,10 @@ class Definition(
         """Why a search should leave it out. Subclasses ask this class first."""
         if self.edits_ptx and not search.can_edit_ptx:
             return "no flag can carry it" if search.flags_only else "no single kernel is chosen"
+        if not self.edits_ptx and search.flags_are_fixed:
+            return "the file's flags were chosen for all its kernels"
+        if self.assumes and self.assumes not in search.assumed:
+            return f"it needs your promise: give --assume {self.assumes}"
         if reason := self.obstacle(search.baseline.input, search.entries):
             return reason
         if (self.caps_registers or self.declares_block) and search.may_break_the_link:
@@ -95,9 +110,21 @@ class Definition(
             )
         return None
 
-    def choices(self, control: Control, search: SearchContext) -> dict[str, tuple[Value, ...]]:
+    def choices(self, control: Control, search: SearchContext) -> Choices:
         """The values worth trying, likeliest first, under each key that it is searched by."""
         return {self.name: self.distinct_values(control)}
+
+    def openings(self, choices: Choices) -> list[Controls]:
+        """Groups of its choices that a search tries first, alone and with other controls'."""
+        return []
+
+    def gentler(self, value: Value, search: SearchContext) -> Controls:
+        """Another control that may give the same gain, and that restricts the kernel less."""
+        return {}
+
+    def missing_value(self, value: Value) -> Value | None:
+        """For a control with a guard, a value for which the tuned launch takes the general path."""
+        return None
 
     def suits(self, value: Value, block: int, search: SearchContext) -> bool:
         """Whether one of its choices makes sense for a candidate with this block size."""
@@ -105,6 +132,8 @@ class Definition(
 
     def distinct_values(self, control: Control) -> tuple[Value, ...]:
         """One value for each kind of new code that probing saw."""
+        if self.depends_on_kernel:
+            return control.values
         outcomes = {finding.value: finding.outcome for finding in control.evidence}
         return tuple(
             value for value in control.values if outcomes.get(value, "changed") == "changed"

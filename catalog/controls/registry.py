@@ -2,7 +2,6 @@
 
 import importlib
 import pkgutil
-import re
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -50,10 +49,10 @@ def exclusion_reasons() -> dict[str, str]:
     return {name: group.reason for group in _table().excluded for name in group.options.split()}
 
 
-def split_key(key: str) -> tuple[str, int | None]:
-    """A key's control and pointer: `ptx.load-cache@2` is for the pointer in parameter 2 alone."""
-    match = re.fullmatch(r"(.+)@([0-9]{1,4})", key)
-    return (match[1], int(match[2])) if match else (key, None)
+def split_key(key: str) -> tuple[str, str | None]:
+    """A key's control and part: `ptx.load-cache@2` is for the pointer in parameter 2 alone."""
+    name, mark, part = key.partition("@")
+    return name, part if mark else None
 
 
 def describe(key: str, value: object) -> Definition:
@@ -61,14 +60,14 @@ def describe(key: str, value: object) -> Definition:
 
     All that reaches a command line or PTX passes through here.
     """
-    name, pointer = split_key(key)
+    name, part = split_key(key)
     definition = definitions().get(name)
-    if definition is None or (pointer is not None and not definition.per_pointer):
+    if definition is None:
         raise InputError(
             f"{key!r} is not a control that this ciq-catalog describes. Upgrade it, or tune again."
         )
-    if not definition.fits(value):
-        raise InputError(f"{value!r} is not a value of the control {name}. Tune again.")
+    if not (definition.fits(value) if part is None else definition.takes(part, value)):
+        raise InputError(f"{value!r} is not a value of the control {key!r}. Tune again.")
     return definition
 
 

@@ -14,6 +14,7 @@ from catalog.compilers.machine_code import MachineCode
 from catalog.compilers.output import Output
 from catalog.compilers.program import Lowered
 from catalog.compilers.ptxas import PtxasInput
+from catalog.controls.context import ASSUMPTIONS
 from catalog.controls.definition import Controls
 from catalog.controls.registry import describe, split_key
 from catalog.schema.recipe import Scalar
@@ -64,6 +65,17 @@ def ptx_controls(controls: Controls) -> dict[str, Value]:
     return {key: value for key, value in controls.items() if describe(key, value).edits_ptx}
 
 
+def assumptions(controls: Controls) -> tuple[str, ...]:
+    """What the user must have promised for these controls to be right."""
+    needed = {describe(key, value).assumes for key, value in controls.items()}
+    return tuple(sorted(filter(None, needed)))
+
+
+def promises(controls: Controls) -> list[str]:
+    """The same, in sentences."""
+    return [f"It is right only if {ASSUMPTIONS[name]}." for name in assumptions(controls)]
+
+
 def with_companions(
     controls: Controls, offered: Collection[str], entries: Sequence[Function] | None = None
 ) -> dict[str, Value]:
@@ -90,9 +102,9 @@ def edit_kernels(
     editors = [KernelEditor(entry, architecture, block) for entry in entries]
     # Sorted, so that a hint for one pointer comes after the same hint for all, and overrides it.
     for key, value in sorted(controls.items()):
-        definition, (_, pointer) = describe(key, value), split_key(key)
+        definition, (_, part) = describe(key, value), split_key(key)
         for editor in editors:
-            definition.write(editor, value, pointer)
+            definition.write(editor, value, part)
     return editors
 
 
@@ -131,13 +143,20 @@ def build(
     controls: Controls,
     block: int | None = None,
     *,
+    only: Sequence[str] | None = None,
     acf: bytes | None = None,
     timeout: float = limits.COMPILE_SECONDS,
     run: Assembler = ptxas.assemble,
 ) -> MachineCode:
-    """The machine code of one choice of controls, for the chosen kernel or for all."""
+    """The machine code of one choice of controls, for the chosen kernel or for all.
+
+    With `only`, the cubin has just the chosen kernel, and the others that have these signatures.
+    """
     editors = edit_kernels(controls, lowered.entries, lowered.input.architecture, block)
     flags = stage_flags(controls, "ptxas")
+    if only is not None:
+        others = filter(None, map(lowered.input.module.by_signature.get, only))
+        flags.append("--entry=" + ",".join(each.name for each in (*lowered.entries, *others)))
     return assemble(
         assembler,
         lowered.input,

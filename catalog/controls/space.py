@@ -178,13 +178,25 @@ class SearchSpace(StoredSpace, frozen=True, kw_only=True):
 
     def _checked_value(self, key: str, given: Any) -> Value | None:
         """The value that is meant, also by its text or a NumPy scalar. None leaves it alone."""
-        name, pointer = split_key(key)
+        name, part = split_key(key)
         control, definition = self[name], definitions()[name]
-        if pointer is not None and not definition.per_pointer:
-            raise InputError(f"{name} cannot be chosen for one pointer. Leave out @{pointer}.")
         text = spell(given.item() if hasattr(given, "item") else given)
         if given is None or text == DEFAULT or (definition.is_switch and text == "false"):
             return None
+        if part is None:
+            return self._offered_value(control, text, given)
+        if re.fullmatch(r"-?[0-9]{1,20}", text) and definition.is_switch:
+            value: Value = int(text)
+        else:
+            value = self._offered_value(control, text, given)
+        if not definition.takes(part, value):
+            raise InputError(
+                f"{name} cannot be {value!r} for one pointer or part, @{part}. Leave that out."
+            )
+        return value
+
+    def _offered_value(self, control: Control, text: str, given: Any) -> Value:
+        name, definition = control.name, definitions()[control.name]
         for value in control.values:
             if spell(value) == text:
                 return value

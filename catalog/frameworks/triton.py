@@ -9,6 +9,7 @@ import inspect
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -113,6 +114,7 @@ def tune_launch(
         given.arguments,
         framework=_TRITON,
         specialisation=_specialisation(compiled) | _autotuned(kernel),
+        relaunch=launched.with_option if kernel else None,  # Helion's users write no launch
     )
     threads = 32 * metadata.num_warps
     if launched.inputs is None:
@@ -131,6 +133,11 @@ class _Launched:
     compiled: Any
     grid: tuple[int, ...]
     inputs: Inputs | None
+    compile: Callable[..., Any]  # takes further options for the same call
+
+    def with_option(self, option: str) -> PtxasInput:
+        name, _, value = option.partition("=")
+        return _ptxas_input(self.compile(**{name: int(value)}))[0]
 
 
 def _capture(matches: _Matches, call: Callable[[], object], with_data: bool) -> _Launched:
@@ -140,16 +147,14 @@ def _capture(matches: _Matches, call: Callable[[], object], with_data: bool) -> 
 
     def run(function: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         if not found and matches(function):
-            compiled = own_run(function, *args, grid=grid, warmup=True, **kwargs)
+            compile_call = partial(own_run, function, *args, grid=grid, warmup=True, **kwargs)
+            compiled = compile_call()
             named = {name: value for name, value in kwargs.items() if name in function.arg_names}
             bound = function.signature.bind(*args, **named)
             bound.apply_defaults()
             inputs = _inputs(compiled, bound.arguments) if with_data else None
-            found.append(
-                _Launched(
-                    compiled, tuple(grid(bound.arguments) if callable(grid) else grid), inputs
-                )
-            )
+            shape = tuple(grid(bound.arguments) if callable(grid) else grid)
+            found.append(_Launched(compiled, shape, inputs, compile_call))
         return own_run(function, *args, grid=grid, warmup=warmup, **kwargs)
 
     own_run, JITFunction.run = JITFunction.run, run

@@ -37,6 +37,8 @@ STRATEGIES: dict[str, Callable[[Search[Any], int], None]] = {
 }
 DEFAULT_BUDGET = 200  # candidates, where each costs a run of something of the user's
 DEFAULT_KERNEL_BUDGET = 1000
+# Of about a minute in all. Confirming takes the rest, and a few more runs of the compiler.
+_USUAL_SECONDS, _FEWEST_SECONDS, _COMPILES_TO_CONFIRM = 48.0, 20.0, 4
 
 
 @dataclass(frozen=True)
@@ -61,13 +63,13 @@ class Job(Generic[Runnable]):
 
     def search(self, options: SearchOptions) -> Result:
         """Run the job as a user's options say, with the usual budget if they set no limit."""
-        budget = options.budget
+        budget, is_quick = options.budget, False
         if budget is None and not options.seconds:
             is_quick = self.meter.objectives in ((), ("time",))
             budget = DEFAULT_KERNEL_BUDGET if is_quick else DEFAULT_BUDGET
         output = files.expand_user(options.output) if options.output else None
         self.identity["parameter values"] = repr(options.parameters)
-        return self.run(budget, options.seconds, options.seed, options.strategy, output)
+        return self.run(budget, options.seconds, options.seed, options.strategy, output, is_quick)
 
     def run(
         self,
@@ -76,14 +78,23 @@ class Job(Generic[Runnable]):
         seed: int = 0,
         strategy: str = "climb",
         output: Path | None = None,
+        within_a_minute: bool = False,
     ) -> Result:
-        """Search, confirm the winner, and write the run folder `output` if there is one."""
+        """Search, confirm the winner, and write the run folder `output` if there is one.
+
+        `within_a_minute` also ends the search once it has stopped improving.
+        """
         if strategy not in STRATEGIES:
             raise InputError(f"{strategy!r} is not a strategy. Choose {' or '.join(STRATEGIES)}.")
         began = time.monotonic()
         with self._started(output) as search:
             search.budget, search.seconds = budget or math.inf, seconds or math.inf
-            with progress.bar("Searching", budget) as advance, suppress(BudgetSpent):
+            if within_a_minute:
+                reserve = _COMPILES_TO_CONFIRM * search.baseline.values.get("compile-time", 0)
+                search.seconds = max(_USUAL_SECONDS - reserve, _FEWEST_SECONDS)
+                search.ends_when_stalled = True
+            left = search.seconds_left if search.seconds < math.inf else None
+            with progress.bar("Searching", budget, left) as advance, suppress(BudgetSpent):
                 search.on_trial = lambda _: advance(1)
                 STRATEGIES[strategy](search, seed)
             with progress.bar("Confirming", None):

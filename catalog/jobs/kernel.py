@@ -114,6 +114,8 @@ def kernel_job(
         assembler=cluster.assemble if cluster else ptxas.assemble,
         edits_follow=edits_follow,
         file_flags=file_flags,
+        assume=options.assume,
+        may_isolate=not harness.needs_whole_file and "compile-time" not in goals,
     )
     if cluster:
         cluster.require(
@@ -124,6 +126,8 @@ def kernel_job(
         "flags only": str(options.flags_only),
         "allowances": " ".join(options.allow),
     }
+    if options.assume:
+        identity["assumptions"] = " ".join(options.assume)
     return Job(tunable, meter, goals, identity=identity, jobs=jobs)
 
 

@@ -5,7 +5,7 @@ docs/tuning.md explains each.
 
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any, Self, TypedDict
@@ -13,6 +13,7 @@ from typing import Any, Self, TypedDict
 from catalog.base.errors import InputError
 from catalog.base.keywords import check_keywords, suggestion
 from catalog.client.providers import Provider, check_variant_and_tag
+from catalog.controls.context import ASSUMPTIONS
 from catalog.controls.space import SearchSpace
 from catalog.schema.recipe import Scalar
 from catalog.tuner.objectives import STATIC_OBJECTIVES
@@ -45,6 +46,7 @@ class KernelKeywords(SearchKeywords, total=False):
     ptxas_versions: str | Sequence[str]
     acf: PathLike | Sequence[PathLike]
     allow: str | Sequence[str]
+    assume: str | Sequence[str]
     l2: str
     jobs: int | None
     ray: str | None
@@ -85,6 +87,7 @@ class KernelOptions(SearchOptions):
     ptxas_versions: Sequence[str] = ()
     acf: Sequence[PathLike] = ()
     allow: Sequence[str] = ()
+    assume: Sequence[str] = ()
     l2: str = "warm"
     jobs: int | None = None
     ray: str | None = None
@@ -95,15 +98,13 @@ class KernelOptions(SearchOptions):
         self.ptxas_versions = _one_or_several(self.ptxas_versions)
         self.acf = _one_or_several(self.acf)
         self.allow = sorted(comma_separated(_one_or_several(self.allow)))
+        self.assume = sorted(comma_separated(_one_or_several(self.assume)))
         _require_positive("jobs", self.jobs or None)
         check_variant_and_tag(self.variant, self.tag)
         if self.l2 not in ("warm", "cold"):
             raise InputError(f"l2 is {self.l2!r}. Choose warm or cold.")
-        for allowance in self.allow:
-            if allowance not in ALLOWANCES:
-                raise InputError(
-                    f"{allowance!r} is nothing to allow. {suggestion(allowance, ALLOWANCES)}"
-                )
+        _require_known(self.allow, ALLOWANCES, "allow")
+        _require_known(self.assume, ASSUMPTIONS, "assume")
 
     def goals(self, measured: Sequence[str]) -> tuple[str, ...]:
         """The objectives, checked against the static ones and those that a meter gives."""
@@ -120,6 +121,12 @@ def comma_separated(texts: Iterable[object]) -> list[str]:
     """The distinct words in texts such as `time,energy`, in lower case."""
     words = [word.strip().lower() for text in texts for word in str(text).split(",")]
     return list(dict.fromkeys(words))
+
+
+def _require_known(words: Iterable[str], known: Collection[str], verb: str) -> None:
+    for word in words:
+        if word not in known:
+            raise InputError(f"{word!r} is nothing to {verb}. {suggestion(word, known)}")
 
 
 def _require_positive(name: str, value: object) -> None:

@@ -15,13 +15,22 @@ import msgspec
 
 from catalog.base import files, progress
 from catalog.base.errors import TuningError
+from catalog.code.occupancy import MAX_BLOCK
 from catalog.compilers.nvcc_command import NvccCommand
 from catalog.compilers.program import Program
+from catalog.controls import rendering
 from catalog.jobs.capture import LIBRARY, keep_hottest, list_kernels
 from catalog.jobs.options import KernelOptions
 from catalog.jobs.program_searches import Searches, has_flags
 from catalog.schema import documents
-from catalog.schema.program import CAPTURES, PROGRAM, RECIPES, KernelOutcome, ProgramResult
+from catalog.schema.program import (
+    CAPTURES,
+    PROGRAM,
+    RECIPES,
+    SEARCHES,
+    KernelOutcome,
+    ProgramResult,
+)
 from catalog.schema.recipe import Measurements
 from catalog.tuner.capture import recording
 from catalog.tuner.capture.project import Project
@@ -32,6 +41,7 @@ from catalog.tuner.capture.survey import Survey
 from catalog.tuner.capture.watcher import WatchedProgram, built_watcher
 from catalog.tuner.meters.command import OutputCheck
 from catalog.tuner.reports import program_page
+from catalog.tuner.reports.run_folder import code_remarks, read_run
 from catalog.tuner.search.journal import cannot_resume, claim
 from catalog.tuner.tunables.harm import OTHER_KERNELS
 
@@ -90,7 +100,7 @@ class _Tuning:
             "--run": files.storable(commands.run),
             "what is captured": repr(capturing),
             "what is searched": repr(
-                (options.variant, options.tag, options.allow, options.l2, options.seed)
+                (options.variant, options.tag, options.allow, options.assume, options.seed)
             ),
         }
 
@@ -115,6 +125,7 @@ class _Tuning:
                 kernel.reason = files.storable(reason)
         if runs:
             _enter_gains(result, kept, runs)
+            result.notes = [note for change in kept for note in _notes(change, self._folder)]
         self._write_recipes(result, kept)
         return result
 
@@ -227,13 +238,24 @@ def _enter_gains(result: ProgramResult, kept: list[Change], runs: Turns) -> None
         kernel.gain = runs.gpu_gain([kernel.kernel])
         if kernel.name in recipes:
             kernel.controls = recipes[kernel.name].controls
-    for change in kept:
-        first = next(iter(change.recipes.values()))
-        if first.source and has_flags(first):
-            result.notes.append(
-                f"The flags for {first.source.name} reach all its kernels. Any that this run "
-                "does not launch were not measured."
-            )
+
+
+def _notes(change: Change, folder: Path) -> Iterator[str]:
+    """What a user should know before shipping a change."""
+    if any(map(has_flags, change.recipes.values())):
+        yield (
+            f"The flags for {files.storable(change.source.name)} reach all its kernels. Any that "
+            "this run does not launch were not measured."
+        )
+    for name, recipe in change.recipes.items():
+        notes = rendering.promises(recipe.controls)
+        if recipe.max_block and recipe.max_block < MAX_BLOCK:
+            notes.append(f"Its blocks may have at most {recipe.max_block} threads.")
+        alone = read_run(folder / SEARCHES / name).result
+        if alone and alone.recipe.controls == recipe.controls:
+            notes += code_remarks(alone)
+        if notes:
+            yield f"{name}: {' '.join(notes)}"
 
 
 @contextmanager

@@ -167,5 +167,9 @@ def _without_cache_hints(
     lowered = program.for_kernel(str(winner.kernel)).lower(rendering.frontend_flags(controls, {}))
     code = rendering.build(program.ptxas, lowered, controls, winner.block)
     return msgspec.structs.replace(
-        winner, controls=controls, fingerprint=code.fingerprint, max_block=code.max_block
+        winner,
+        controls=controls,
+        fingerprint=code.fingerprint,
+        max_block=code.max_block,
+        assumes=rendering.assumptions(controls) or msgspec.UNSET,
     )

@@ -9,6 +9,7 @@ import msgspec
 
 from catalog.base.errors import warn
 from catalog.compilers.request import ProgramRequest
+from catalog.controls import rendering
 from catalog.jobs.command import Benchmark, command_job
 from catalog.jobs.job import Job
 from catalog.jobs.kernel import launch_job, static_job
@@ -110,6 +111,7 @@ def _options_as_tuned(options: KernelOptions, recipe: Recipe, path: Path) -> Ker
         if recipe.backend and uses_other_ptxas(recipe)
         else [],
         allow=ALLOWANCES,  # what the recipe may do was settled when it was tuned
+        assume=rendering.assumptions(recipe.controls),
     )
 
 

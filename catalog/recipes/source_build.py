@@ -89,6 +89,8 @@ class SourceBuild:
             return Assembled(None, "", problems, remarks)
         self.applied += applied.code
         remarks += self._describe(applied, given)
+        for path in applied.code:
+            remarks += [f"{path}: {each}" for each in rendering.promises(recipes[path].controls)]
         return Assembled(applied.whole.cubin, applied.whole.log, problems, remarks)
 
     def _reason_against(self, match: Match, targets: Mapping[str, PtxasCall]) -> str | None:

@@ -85,6 +85,7 @@ class LaunchFile(_Table, frozen=True, kw_only=True):
     cooperative: bool = False
     max_block: Threads | None = None  # the largest block that the program launches
     varies: list[Literal["grid", "block"]] = []  # the program launches other shapes too
+    overlaps: bool = False  # one of the program's launches passes the same pointer twice
     captured: bool = False  # the baseline must leave each array as the program's own launch did
 
     _format_1_keys = "format kernel grid block shared_memory rtol atol parameters arguments"

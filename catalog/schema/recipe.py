@@ -90,6 +90,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     search_space: Origin | None = None
     gpu: str | None = None
     measurements: Measurements | None = None
+    assumes: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET  # what the user promised
 
     def save(self, path: str | Path) -> None:
         files.write_output(files.expand_user(path), documents.to_json(self))

@@ -68,6 +68,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     front: list[Point] = []
     costs: dict[str, tuple[float, float]] = {}  # static figures of the baseline and the winner
     notes: list[str] = []  # what was left out, and what else the recipe does
+    source_line: str | None = None  # one that gives the same code as the recipe, and its place
+    general_path: float | None = None  # the speed-up of a launch that a guard turns away
     seconds: float
     trials: list[Trial] = []  # kept in the journal, not in result.json
 

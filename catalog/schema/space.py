@@ -6,8 +6,8 @@ import msgspec
 import zstandard
 
 from catalog.base import limits
-from catalog.base.errors import ClosedFormatError, VerificationError
-from catalog.schema.versions import END
+from catalog.base.errors import ClosedFormatError, InputError, VerificationError
+from catalog.schema.versions import END, capability, family, parse_architecture
 
 Value = bool | int | str
 Safety = Literal["exact", "numeric", "unreviewed"]
@@ -20,8 +20,17 @@ FORMAT_VERSION = 1
 _HEADER_BYTES = len(MAGIC) + 2
 
 
+class Effect(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What probing showed for one value of a control, on one architecture."""
+
+    # As for a finding. accepted: it changed no probe kernel, but may well change another.
+    outcome: Literal["changed", "same", "default", "accepted", "warned", "refused"]
+    same_as: Value | None = None
+    kernels: tuple[str, ...] = ()
+
+
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
-    """What probing showed for one value of a control."""
+    """What probing showed for one value of a control, over all the architectures probed."""
 
     value: Value
     # changed: new code. same: the code of `same_as`. default: the baseline's code.
@@ -31,10 +40,28 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     kernels: tuple[str, ...] = ()
     architectures: tuple[str, ...] = ()
     refused_on: tuple[str, ...] = ()
+    by_architecture: dict[str, Effect] | msgspec.UnsetType = msgspec.UNSET
 
     @property
     def accepted(self) -> bool:
         return self.outcome not in ("warned", "refused")
+
+    def on(self, probed: str) -> "Finding | None":
+        """The finding for one of the architectures probed, or None if it claims nothing there."""
+        effect = (self.by_architecture or {}).get(probed)
+        if effect is None:  # an older release tells only where a value was refused
+            is_refused = probed in self.refused_on
+            return Finding(value=self.value, outcome="refused") if is_refused else self
+        if effect.outcome == "accepted":
+            return None
+        return Finding(
+            value=self.value,
+            outcome=effect.outcome,
+            same_as=effect.same_as,
+            kernels=effect.kernels,
+            architectures=(probed,) if effect.kernels else (),
+            by_architecture={probed: effect},
+        )
 
 
 class Control(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -78,6 +105,40 @@ class StoredSpace(msgspec.Struct, frozen=True, kw_only=True):
     controls: tuple[Control, ...] = ()
     excluded: tuple[Excluded, ...] = ()
     conflicts: tuple[Conflict, ...] = ()
+
+    def for_architecture(self, architecture: str) -> Self:
+        """The values and evidence for one architecture, from the probed one of its family.
+
+        A control that did nothing there is moved to `excluded`. If the family was not probed,
+        this is the whole space.
+        """
+        architecture = parse_architecture(architecture)
+        if self.architectures and capability(architecture) not in map(
+            capability, self.architectures
+        ):
+            raise InputError(
+                f"{self.compiler} {self.compiler_build} has no {architecture}. Choose one of "
+                f"{', '.join(self.architectures)}."
+            )
+        relatives = [
+            each for each in self.probed_architectures if family(each) == family(architecture)
+        ]
+        if not relatives:
+            return self
+        probed, controls, idle = relatives[0], [], {}
+        for control in self.controls:
+            evidence = tuple(filter(None, (each.on(probed) for each in control.evidence)))
+            refused = [each.value for each in evidence if not each.accepted]
+            values = tuple(value for value in control.values if value not in refused)
+            controls.append(msgspec.structs.replace(control, values=values, evidence=evidence))
+            is_claimed = len(evidence) == len(control.evidence) > 0
+            if not values:
+                idle[control.name] = f"Not accepted for {probed}."
+            elif is_claimed and all(each.outcome != "changed" for each in evidence):
+                idle[control.name] = f"Accepted for {probed}, but changed no probe kernel."
+        return msgspec.structs.replace(
+            self, controls=tuple(controls), probed_architectures=(probed,)
+        ).without(idle)
 
     def without(self, reasons: dict[str, str]) -> Self:
         """Move the named controls to `excluded`, so that every option stays accounted for."""

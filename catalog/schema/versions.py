@@ -8,6 +8,8 @@ COMPILERS = ("ptxas", "nvcc", "nvrtc", "tileiras")
 FRONTENDS = ("nvcc", "nvrtc")
 END = r"$(?!\n)"  # for patterns that JSON Schema shares; alone, Python's $ allows a last line break
 ARCHITECTURE = r"^sm_[0-9]{2,3}[af]?" + END
+# Turing and Ada are families of their own, and CUDA 13 renamed sm_101 to sm_110.
+_OWN_FAMILIES = {75: 75, 89: 89, 101: 110}
 
 
 def parse_version(version: str | float) -> str:
@@ -51,3 +53,10 @@ def parse_architecture(text: str) -> str:
 
 def capability(architecture: str) -> int:
     return int(architecture.removeprefix("sm_").rstrip("af"))
+
+
+def family(architecture: str) -> str:
+    """The name that an architecture shares with its close relatives, such as sm_80 for sm_86."""
+    number = capability(architecture)
+    number = _OWN_FAMILIES.get(number, number // 10 * 10)
+    return f"sm_{number}"

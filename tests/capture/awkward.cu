@@ -1,4 +1,5 @@
-// Launches kernels in each way that capturing must follow or refuse. Its argument is its exit status.
+// Launches kernels in each way that capturing must follow or refuse. Its argument is its exit
+// status.
 
 #include <cooperative_groups.h>
 
@@ -16,7 +17,8 @@ __device__ float work(float x) {
 }
 __device__ int index() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
-#define UPDATING(name) __global__ void name(float* y) { y[index()] = work(y[index()]); }
+#define UPDATING(name) \
+    __global__ void name(float* y) { y[index()] = work(y[index()]); }
 UPDATING(first_in_graph)
 UPDATING(second_in_graph)
 UPDATING(on_streams)
@@ -37,7 +39,9 @@ __global__ void with_grid_barrier(float* y, float* z) {
     y[index()] = z[(index() + 1000) % (gridDim.x * blockDim.x)];
 }
 __global__ void same_each_time(float* y, const float* x) { y[index()] = work(x[index()]); }
-__global__ void with_atomics(float* sums, const float* x) { atomicAdd(sums + index() % 997, work(x[index()])); }
+__global__ void with_atomics(float* sums, const float* x) {
+    atomicAdd(sums + index() % 997, work(x[index()]));
+}
 __global__ void through_a_table(float** rows) { rows[0][index()] = work(rows[0][index()]); }
 __global__ void with_a_texture(float* y, cudaTextureObject_t texture) {
     y[index()] += work(tex1Dfetch<float>(texture, index()));

@@ -75,9 +75,9 @@ def candidates(draw):
     moves = [
         Setting(Axis("control", control.name + pointer), value)
         for control in space.controls
-        for pointer in (["", "@0", "@1"] if definitions()[control.name].per_pointer else [""])
         for value in control.values
-        if control.stage == "ptx"
+        for pointer in (["", "@0", "@1"] if definitions()[control.name].takes("0", value) else [""])
+        if control.stage == "ptx" and definitions()[control.name].is_sampled
     ]
     drawn = draw(st.lists(st.sampled_from(moves), max_size=6))
     return Conflicts(space).combine(Candidate(), *drawn).controls

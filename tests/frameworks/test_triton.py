@@ -6,13 +6,15 @@ import msgspec
 import pytest
 import triton
 import triton.language as tl
+from hypothesis import given, settings
 from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
-from catalog import CatalogError, CatalogWarning
+from catalog import CatalogError, CatalogWarning, PtxasSearchSpace
 from catalog.frameworks import triton as tuner
 from catalog.schema.recipe import Tool
 from tests.support import machine_code
+from tests.support.edits import check_assembles, folds_and_hints
 
 
 class Pointer:
@@ -134,3 +136,32 @@ def test_a_recipe_never_undoes_a_debug_setting(launched, monkeypatch, tmp_path):
     with pytest.warns(CatalogWarning, match="debug or sanitizer"):
         call(kernel, B=64)
     assert launched[-1] == unoptimised
+
+
+def test_folds_and_read_only_loads_assemble_on_tritons_output(launched):
+    compiled = new_kernel()[(1,)](Pointer(), Pointer(), Pointer(), 1000, B=64, num_stages=1)
+    lowered, assembler = tuner._ptxas_input(compiled)
+    entry = lowered.module.entry("matmul")
+
+    @settings(max_examples=15)
+    @given(folds_and_hints(entry))
+    def check(controls):
+        check_assembles(assembler, lowered, entry, controls)
+
+    check()
+
+
+def test_a_register_cap_is_shown_as_tritons_own_option(launched):
+    kernel = new_kernel()
+    result = tuner.tune(
+        kernel,
+        lambda: kernel[(1,)](Pointer(), Pointer(), Pointer(), 1024, B=64),
+        objectives="registers",
+        budget=40,
+        space=msgspec.structs.replace(
+            space := PtxasSearchSpace().load(), controls=(space["ptx.maxnreg"],)
+        ),
+    )
+    assert (
+        result.source_line == f"matmul[grid](..., maxnreg={result.recipe.controls['ptx.maxnreg']})"
+    )

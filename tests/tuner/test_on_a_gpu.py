@@ -1,10 +1,18 @@
 """Real launches. A parameter makes a candidate misbehave, since no control does on demand."""
 
+import struct
+from contextlib import closing
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from catalog import CatalogError, tune_kernel
-from tests.support import EXAMPLES, RIDGE, cli, cli_json
+from catalog.controls.rendering import build
+from catalog.tuner.meters.gpu.arrays import to_inputs
+from catalog.tuner.meters.gpu.launch import Launch
+from catalog.tuner.tunables.tunable import Prepared
+from tests.support import EXAMPLES, RIDGE, cli, cli_json, open_program
 
 pytestmark = pytest.mark.gpu
 
@@ -114,3 +122,41 @@ def test_energy_gives_a_plausible_power():
     watts = result["baseline"]["energy"] / result["baseline"]["time"]
     assert 10 < watts < 1500
     assert result["front"]
+
+
+FOLDABLE = """struct Step { short by; bool twice; long skip; };
+extern "C" __global__ void k(int* y, const int* x, int n, Step step) {
+    const int at = (blockIdx.x * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
+    for (int i = 0; i < n; ++i)
+        y[at] += x[(at + i * step.by + step.skip + 999) % 512] << step.twice;
+    y[at] += gridDim.x;
+}"""
+
+
+@pytest.mark.parametrize("n", [5, 0, 6])
+def test_a_specialised_kernel_is_right_for_other_arguments_and_shapes(n):
+    from catalog.tuner.meters.gpu.binding import bind
+    from catalog.tuner.meters.gpu.meter import GpuMeter
+
+    Path("k.cu").write_text(FOLDABLE)
+    program = open_program("k.cu", None, frontend="nvrtc")
+    folds = {"2": 5, "3": -3, "3+2": 1, "3+8": -9, "ntid.x": 32, "ntid.y": 2, "nctaid.x": 4}
+    controls = {f"ptx.specialize@{part}": value for part, value in folds.items()}
+    code = build(program.ptxas, program.lower(), controls | {"ptx.read-only": True})
+    assert code.edited_ptx.count("setp.ne.or") == len(folds)
+    x, layout = np.arange(512, dtype=np.int32) ** 2, struct.Struct("h?q")
+    steps = [(-3, True, -9), (3, True, -9), (-3, False, -9), (-3, True, 2**32 - 9)]
+    shapes = [(4, (32, 2)), (3, (32, 2)), (4, (64, 1))] if n == 5 else [(4, (32, 2))]
+    cases = [(shape, steps[0]) for shape in shapes] + [(shapes[0], s) for s in steps[1:] if n == 5]
+    for (grid, block), (by, twice, skip) in cases:
+        at = np.arange(grid * 64)
+        expected = (
+            grid + sum(x[(at + i * by + skip + 999) % 512] << twice for i in range(n)) + 0 * at
+        )
+        inputs = to_inputs([np.zeros(len(at), np.int32), x, n, layout.pack(by, twice, skip)])
+        inputs.expect(0, expected)
+        loadable = Launch(grid, block, 0, inputs).loadable(
+            code.cubin, "k", bind(inputs, code.entry), {}
+        )
+        with closing(GpuMeter(inputs, ["time"], False, None)) as meter:
+            assert meter.start(Prepared("", {}, loadable))["time"] > 0  # it raises if it is wrong

@@ -92,4 +92,47 @@ def cub_scan(n=3840 * 8192):
     return (8192,), (256,), [zeros(n, i32), integers(n, 100)]
 
 
+# These are written as most people write kernels: sizes are arguments, and nothing is __restrict__.
+
+
+def matmul(n=1536):
+    return (n // 16,) * 2, (16, 16), [zeros(n * n), floats(n * n), floats(n * n), *[i32(n)] * 3]
+
+
+def blur(width=3840, height=2160, radius=3):
+    arrays = [zeros(width * height), floats(width * height), floats((2 * radius + 1) ** 2)]
+    return (width // 32, height // 8), (32, 8), [*arrays, i32(width), i32(height), i32(radius)]
+
+
+def softmax(rows=1 << 15, columns=1000):
+    arrays = [zeros(rows * columns), floats(rows * columns)]
+    return (rows // 8,), (256,), [*arrays, i32(rows), i32(columns)]
+
+
+def kmeans(n=1 << 20, clusters=32, dimensions=16):
+    arrays = [zeros(n, i32), floats(n * dimensions), floats(clusters * dimensions)]
+    return (n // 256,), (256,), [*arrays, i32(n), i32(clusters), i32(dimensions)]
+
+
+def pooling(maps=2048, side=112):
+    arrays = [zeros(maps * 55 * 55), floats(maps * side * side)]
+    return (4096,), (256,), [*arrays, *map(i32, (maps, side, side, 3, 2))]
+
+
+def maxwell(n=256):
+    fields = [floats(n**3) for _ in range(6)]
+    return (n // 32, n // 8, n), (32, 8), [*fields, np.float32(0.01), *[i32(n)] * 3]
+
+
+def tridiagonal(size=128, systems=1 << 17):
+    n = size * systems
+    arrays = [zeros(n), zeros(n), floats(n), floats(n, 3, 4), floats(n), floats(n)]
+    return (systems // 128,), (128,), [*arrays, i32(size), i32(systems)]
+
+
+def kinetics(n=1 << 19):
+    arrays = [zeros(24 * n, np.float64), floats(24 * n, 0, 1, np.float64)]
+    return (n // 128,), (128,), [*arrays, floats(n, 900, 2500, np.float64), i32(n)]
+
+
 LAUNCHES = {path.stem: globals()[path.stem] for path in sorted(FOLDER.glob("*.cu"))}

@@ -12,5 +12,8 @@ class BlockBound(Definition, frozen=True, tag="block-bound"):
 
     declares_block: ClassVar[bool] = True
 
-    def write(self, kernel: KernelEditor, value: Value, pointer: int | None) -> None:
+    def write(self, kernel: KernelEditor, value: Value, part: str | None) -> None:
         kernel.declare_block()
+
+    def in_source(self, kernel: KernelEditor, value: Value) -> dict[str, str]:
+        return {"cuda": f"__launch_bounds__({kernel.declare_block()})"}

@@ -4,6 +4,7 @@ None replaces a policy that the author chose, in the code or on the command line
 keeps their memory ordering right.
 """
 
+import re
 from collections.abc import Sequence
 from typing import ClassVar, Literal
 
@@ -11,7 +12,7 @@ from catalog.code.editing import CACHE_OPERATORS, PREFETCH_SIZES, KernelEditor
 from catalog.code.ptx import Function
 from catalog.compilers.ptxas import PtxasInput
 from catalog.controls.context import SearchContext
-from catalog.controls.definition import Definition
+from catalog.controls.definition import Choices, Definition
 from catalog.schema.space import Control, Value
 from catalog.schema.versions import capability
 
@@ -59,9 +60,11 @@ class CacheHint(_Caching, frozen=True, kw_only=True, tag="cache-hint"):
     qualifier: str
     oldest_targets: tuple[int, ...] = ()
 
-    per_pointer: ClassVar[bool] = True
+    def takes(self, part: str, value: object) -> bool:
+        return bool(re.fullmatch(r"[0-9]{1,4}", part)) and self.fits(value)
 
-    def write(self, kernel: KernelEditor, value: Value, pointer: int | None) -> None:
+    def write(self, kernel: KernelEditor, value: Value, part: str | None) -> None:
+        pointer = None if part is None else int(part)
         for access in kernel.entry.accesses if self._is_allowed(value, kernel.entry) else ():
             if access.operation == self.instruction and pointer in (None, *access.pointers):
                 fits = self.can_join(set(access.qualifiers), value)
@@ -81,7 +84,7 @@ class CacheHint(_Caching, frozen=True, kw_only=True, tag="cache-hint"):
             return "the kernel has no such plain global access"
         return None
 
-    def choices(self, control: Control, search: SearchContext) -> dict[str, tuple[Value, ...]]:
+    def choices(self, control: Control, search: SearchContext) -> Choices:
         keys = [self.name]
         pointers = search.entries[0].pointers(self.instruction)
         if len(pointers) > 1:

@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
+from typing import ClassVar
 
 from catalog.code.ptx import Function
 from catalog.controls.context import SearchContext
-from catalog.controls.definition import Definition
-from catalog.schema.space import Control, Value
+from catalog.controls.definition import Choices, Definition
+from catalog.schema.space import Control
 
 _FEWEST_CASES = 4  # of a switch that could become a jump table
 _COMPARISON_WITH_CONSTANT = re.compile(r"setp\.(?:eq|ne)\.\w+\s+[^,]+,\s*([%\w]+),\s*-?\d")
@@ -20,7 +21,7 @@ class Flag(Definition, frozen=True, tag="flag"):
             return "there is no front end to give it to"
         return super().reason_to_skip(search)
 
-    def choices(self, control: Control, search: SearchContext) -> dict[str, tuple[Value, ...]]:
+    def choices(self, control: Control, search: SearchContext) -> Choices:
         values = self.distinct_values(control)
         own_flags = search.baseline.input.arguments
         # The compiler's default is worth trying only where the user's flags may have left it.
@@ -34,6 +35,8 @@ class Flag(Definition, frozen=True, tag="flag"):
 
 class JumpTableFlag(Flag, frozen=True, tag="jump-table-flag"):
     """An option that matters only to a kernel with a `switch`."""
+
+    depends_on_kernel: ClassVar[bool] = True
 
     def reason_to_skip(self, search: SearchContext) -> str | None:
         reason = super().reason_to_skip(search)

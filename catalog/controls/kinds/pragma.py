@@ -16,7 +16,7 @@ class Pragma(Definition, frozen=True, tag="pragma"):
 
     place: Literal["header", "body"] = "body"
 
-    def write(self, kernel: KernelEditor, value: Value, pointer: int | None) -> None:
+    def write(self, kernel: KernelEditor, value: Value, part: str | None) -> None:
         pragma = self.name.removeprefix("ptx.")
         if self.place == "header":
             kernel.add_header_pragma(pragma)
@@ -29,9 +29,9 @@ class SharedSpilling(Pragma, frozen=True, tag="shared-spilling"):
 
     declares_block: ClassVar[bool] = True
 
-    def write(self, kernel: KernelEditor, value: Value, pointer: int | None) -> None:
+    def write(self, kernel: KernelEditor, value: Value, part: str | None) -> None:
         kernel.declare_block()
-        super().write(kernel, value, pointer)
+        super().write(kernel, value, part)
 
     def obstacle(self, given: PtxasInput, entries: Sequence[Function]) -> str | None:
         is_ruled_out = (

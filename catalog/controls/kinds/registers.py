@@ -12,15 +12,17 @@ from catalog.code import occupancy
 from catalog.code.editing import KernelEditor
 from catalog.code.ptx import Function
 from catalog.controls.context import SearchContext
-from catalog.controls.definition import Controls, Definition
+from catalog.controls.definition import Choices, Controls, Definition
 from catalog.schema.space import Control, Value
 
 _OVERRIDE = "override-directive-values"
+_SLACK = 48  # registers that ptxas may be using only because they are there
 _WGMMA_SPARE_REGISTERS = 26  # what ptxas asks for beyond the accumulators
 
 
 class _RegisterBudget(Definition, frozen=True):
     caps_registers: ClassVar[bool] = True
+    depends_on_kernel: ClassVar[bool] = True
     counts_blocks: ClassVar[bool] = False  # whether its value is resident blocks, or registers
 
     def reason_to_skip(self, search: SearchContext) -> str | None:
@@ -32,7 +34,7 @@ class _RegisterBudget(Definition, frozen=True):
             return "a PTX control does the same for this kernel alone"
         return None
 
-    def choices(self, control: Control, search: SearchContext) -> dict[str, tuple[Value, ...]]:
+    def choices(self, control: Control, search: SearchContext) -> Choices:
         bounds = [entry.block_bound or 0 for entry in search.entries]
         blocks = search.blocks or ([max(bounds)] if all(bounds) else [])
         if blocks:
@@ -45,14 +47,13 @@ class _RegisterBudget(Definition, frozen=True):
     def suits(self, value: Value, block: int, search: SearchContext) -> bool:
         return value in self._steps(block, search)
 
-    def distinct_values(self, control: Control) -> tuple[Value, ...]:
-        return control.values  # which budgets give the same code depends on the kernel alone
-
     def _steps(self, block: int, search: SearchContext) -> list[int]:
         """Nearest to the baseline's registers first. If that spills, the larger ones come first."""
         registers, spills = search.baseline.figures["registers"], search.baseline.figures["spills"]
         steps = occupancy.register_steps(block, search.baseline.input.architecture)
         budgets = [budget for budget in steps if _is_usable(budget, block, search)]
+        if search.is_timed:  # far below the compiler's choice, a kernel only spills
+            budgets = [each for each in budgets if each >= min(registers / 2, registers - _SLACK)]
         budgets.sort(
             key=lambda budget: (spills > 0 and budget <= registers, abs(budget - registers))
         )
@@ -62,8 +63,15 @@ class _RegisterBudget(Definition, frozen=True):
 class RegisterCap(_RegisterBudget, frozen=True, tag="register-cap"):
     """The `.maxnreg` directive."""
 
-    def write(self, kernel: KernelEditor, value: Value, pointer: int | None) -> None:
+    def write(self, kernel: KernelEditor, value: Value, part: str | None) -> None:
         kernel.limit_registers("maxnreg", max(int(value), _fewest_registers(kernel.entry)))
+
+    def in_source(self, kernel: KernelEditor, value: Value) -> dict[str, str]:
+        in_cuda = f"__maxnreg__({value})"
+        if bound := kernel.block_bound:  # CUDA C++ does not take both
+            blocks = occupancy.resident_blocks(kernel.architecture, bound, int(value))
+            in_cuda = f"__launch_bounds__({bound}, {blocks})"
+        return {"cuda": in_cuda, "triton": f"maxnreg={value}"}
 
 
 class ResidentBlocks(_RegisterBudget, frozen=True, tag="resident-blocks"):
@@ -72,11 +80,21 @@ class ResidentBlocks(_RegisterBudget, frozen=True, tag="resident-blocks"):
     counts_blocks: ClassVar[bool] = True
     declares_block: ClassVar[bool] = True
 
-    def write(self, kernel: KernelEditor, value: Value, pointer: int | None) -> None:
+    def write(self, kernel: KernelEditor, value: Value, part: str | None) -> None:
         block, registers = kernel.declare_block(), _fewest_registers(kernel.entry)
         # ptxas ignores, with a warning, a number of blocks that cannot fit.
         most = occupancy.resident_blocks(kernel.architecture, block, registers)
         kernel.limit_registers("minnctapersm", max(1, min(int(value), most)))
+
+    def in_source(self, kernel: KernelEditor, value: Value) -> dict[str, str]:
+        return {"cuda": f"__launch_bounds__({kernel.declare_block()}, {value})"}
+
+    def gentler(self, value: Value, search: SearchContext) -> Controls:
+        if len(search.blocks) != 1 or search.entries[0].block_bound:
+            return {}
+        steps = occupancy.register_steps(search.blocks[0], search.baseline.input.architecture)
+        budgets = [budget for budget, blocks in steps.items() if blocks == value]
+        return {"ptx.maxnreg": budgets[0]} if budgets else {}
 
 
 class RegisterCapFlag(_RegisterBudget, frozen=True, tag="register-cap-flag"):

@@ -17,7 +17,7 @@ from catalog.tuner.meters.gpu.arrays import POINTER_BYTES
 from catalog.tuner.meters.gpu.binding import element_types, pointer_depth
 
 _MOST = 0.75  # of a kernel's launches; a value that is rarer than this varies
-_WORD = 4
+_WORD, _HEX_POINTER = 4, 2 * POINTER_BYTES
 _LARGEST_STRUCT = 64 * 1024  # the watcher looks for pointers in no larger variable
 _SCALAR_TYPES = {
     "float": "float32",
@@ -65,6 +65,7 @@ def write_launch_file(
         cooperative=launch.cooperative,
         max_block=kernel.max_block if kernel.max_block > math.prod(launch.block) else None,
         varies=[name for name, own, seen in shapes if _varies(own, seen)],  # type: ignore[misc]
+        overlaps=describer.repeats_a_pointer(),
         captured=True,
     )
     files.write_bytes(folder / LAUNCH_FILE, _to_toml(file).encode())
@@ -100,6 +101,21 @@ class _Describer:
                 return Argument(type=dtype, value=value, varies=_varies(data, seen))
         return fields[0] if len(fields) == 1 else Argument(fields=fields)
 
+    def repeats_a_pointer(self) -> bool:
+        """Whether any launch has one address in two of the places where this one has pointers."""
+        places = [
+            (index, at)
+            for index, text in enumerate(self._launch.arguments)
+            for at in range(0, len(text) - _HEX_POINTER + 1, _HEX_POINTER)
+            if self._region_of(bytes.fromhex(text[at : at + _HEX_POINTER])) is not None
+        ]
+        for sample in self._samples:
+            words = [sample.arguments[index][at : at + _HEX_POINTER] for index, at in places]
+            pointers = [word for word in words if int(word or "0", 16)]
+            if len(set(pointers)) < len(pointers):
+                return True
+        return False
+
     def variables(self) -> Iterator[tuple[str, Argument]]:
         for number, region in enumerate(self._launch.regions):
             if not region.variable:
@@ -129,17 +145,22 @@ class _Describer:
             else:
                 yield Argument(bytes="".join(str(part.bytes) for part in run), varies=varies)
 
-    def _pointer(self, word: bytes, cpp_type: str) -> Argument | None:
+    def _region_of(self, word: bytes) -> int | None:
         address, regions = int.from_bytes(word, "little"), self._launch.regions
         holding = [
             number
             for number, region in enumerate(regions)
             if not region.variable and region.base <= address <= region.base + region.size
         ]
-        if not holding:
+        # The end of one may be the start of another.
+        return max(holding, key=lambda each: regions[each].base, default=None)
+
+    def _pointer(self, word: bytes, cpp_type: str) -> Argument | None:
+        number = self._region_of(word)
+        if number is None:
             return None
-        number = max(holding, key=lambda each: regions[each].base)  # one's end is another's start
-        name, offset = f"array{number}", address - regions[number].base
+        name = f"array{number}"
+        offset = int.from_bytes(word, "little") - self._launch.regions[number].base
         dtype = next(iter(element_types(cpp_type)), None)
         if number in self._described:
             pointer = Argument(within=name, type=dtype or self._memory(number, None).type)

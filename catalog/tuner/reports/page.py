@@ -15,9 +15,15 @@ from catalog.schema.run import RECIPE, Result, Trial
 from catalog.tuner.objectives import UNITS, figure
 from catalog.tuner.reports.charts import scatter
 from catalog.tuner.reports.markup import columns, document, note, section, table
-from catalog.tuner.reports.run_folder import Run, cost_line, count_distinct, front_rows, verdict
+from catalog.tuner.reports.run_folder import (
+    Run,
+    cost_line,
+    count_distinct,
+    front_rows,
+    remarks,
+    verdict,
+)
 from catalog.tuner.search.loop import candidate_of
-from catalog.tuner.tunables.tunable import trial_fingerprint
 
 _EXAMPLES = 3  # of each kind of failure
 
@@ -70,7 +76,7 @@ def _answer(run: Run, result: Result) -> str:
             f"in {result.seconds:.1f} s."
         ),
     ]
-    parts += [f"<p>{escape(text)}</p>" for text in (cost_line(result), *result.notes) if text]
+    parts += [f"<p>{escape(text)}</p>" for text in (cost_line(result), *remarks(result)) if text]
     if result.improved:
         shares = sorted(result.contributions.items(), key=lambda row: -row[1])
         rows = [(name, f"{share:.3f}x" if result.measured else "") for name, share in shares]
@@ -109,7 +115,11 @@ def _progress(run: Run) -> str:
     for number, value in dots:
         if choose(value, steps[-1][1]) != steps[-1][1] or number == dots[-1][0]:
             steps += [(number, steps[-1][1]), (number, choose(value, steps[-1][1]))]
-    chart = scatter(dots, "candidate", _axis(goal), line=steps, marks=[("baseline", dots[0])])
+    marks = [("baseline", dots[0])]
+    if winner := run.winner:  # one that stripping made comes after the search's last
+        number = run.trials.index(winner) if winner in run.trials else len(run.trials)
+        marks.append(("winner", (number, winner.values[goal])))
+    chart = scatter(dots, "candidate", _axis(goal), line=steps, marks=marks)
     return section(
         "Progress of the search",
         chart + note("Quick measurements, which flatter the best. Outliers sit on the edge."),
@@ -120,8 +130,7 @@ def _registers(run: Run, good: list[Trial]) -> str:
     goal = run.header.objectives[0]
     if goal == "registers" or any("registers" not in trial.values for trial in good):
         return ""
-    winner = trial_fingerprint(run.result.recipe) if run.result and run.result.improved else None
-    marked = [("baseline", good[0]), *[("winner", t) for t in good if t.fingerprint == winner][:1]]
+    marked = [("baseline", good[0]), *([("winner", run.winner)] if run.winner else [])]
     marks = [(name, (trial.values["registers"], trial.values[goal])) for name, trial in marked]
     dots = [(trial.values["registers"], trial.values[goal]) for trial in good]
     return section(

@@ -19,7 +19,7 @@ from catalog.schema.run import (
     front_recipe_name,
 )
 from catalog.tuner.objectives import figure
-from catalog.tuner.search.journal import read_journal
+from catalog.tuner.search.journal import Journal, read_journal
 from catalog.tuner.search.loop import candidate_of
 
 
@@ -29,6 +29,7 @@ class Run:
     header: Header
     trials: list[Trial]  # the baseline first
     result: Result | None  # None: the search was stopped before its end
+    winner: Trial | None = None
 
 
 def read_run(folder: Path) -> Run:
@@ -46,7 +47,19 @@ def read_run(folder: Path) -> Run:
             )
     # A candidate that met a passing fault was tried again, and its last trial counts.
     trials = {candidate_of(trial): trial for trial in journal.trials if trial.searched}
-    return Run(folder, journal.header, list(trials.values()), result)
+    return Run(folder, journal.header, list(trials.values()), result, _winner(journal, result))
+
+
+def _winner(journal: Journal, result: Result | None) -> Trial | None:
+    """The trial of the result's recipe. It may have been made after the search, by stripping."""
+    if result is None or not result.improved:
+        return None
+    parts = result.contributions.keys()
+    for trial in sorted(journal.trials, key=lambda each: not each.searched):
+        labels = {Candidate([setting]).label for setting in candidate_of(trial).settings}
+        if trial.status == "ok" and labels == parts:
+            return trial
+    return None
 
 
 def cost_line(result: Result) -> str | None:
@@ -62,6 +75,23 @@ def cost_line(result: Result) -> str | None:
         if name != result.objectives[0]
     ]
     return f"With it: {', '.join(changes)}."
+
+
+def remarks(result: Result) -> list[str]:
+    """What a user should know before shipping the recipe."""
+    return [*result.notes, *code_remarks(result)]
+
+
+def code_remarks(result: Result) -> list[str]:
+    found = []
+    if result.general_path:
+        found.append(
+            "A launch with other values takes the general path, which runs at "
+            f"{result.general_path:.3f}x of the baseline's speed."
+        )
+    if result.source_line:
+        found.append(f"One line gives the same code with no recipe: {result.source_line}")
+    return found
 
 
 def verdict(result: Result) -> str:

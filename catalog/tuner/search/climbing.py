@@ -1,4 +1,4 @@
-"""The default strategy: each control alone, then combine those that pay, then climb."""
+"""The default strategy: a few bold openings, each control alone, combinations, and a climb."""
 
 import math
 import random
@@ -15,19 +15,36 @@ _PROGRESS = 0.002  # a smaller step may well be noise
 _COMBINED = 8
 _CLIMBS = 4
 _SCATTER_SIZE, _PATIENCE = 96, 3
+_PROMISING, _DECISIVE = 0.01, 0.08  # gains of an opening: to search on top of it, and only there
 
 
 def climb(search: Search[Any], seed: int) -> None:
-    start = _best_parameters(search)
+    goal, plain = search.objectives[0], _best_parameters(search)
+    _try_openings(search, plain)
+    opened, starts = _best(search, goal), [plain]
+    if _gains(search, goal, plain, opened, _PROMISING):
+        starts = [opened] if _gains(search, goal, plain, opened, _DECISIVE) else [opened, plain]
+    useful = [_explore(search, start) for start in starts]
+    for goal, settings in useful[0].items():
+        _scatter(search, goal, settings, random.Random(seed))
+
+
+def _explore(search: Search[Any], start: Trial) -> dict[str, list[Setting]]:
+    """Search from one candidate, and return the settings that were of use for each objective."""
     effects = _each_alone(search, start)
     useful = {goal: _useful_settings(search, goal, start, effects) for goal in search.objectives}
     for goal, settings in useful.items():
         tried_alone = [setting for setting in settings if setting in effects]
         helpful = [each for each in tried_alone if _gains(search, goal, start, effects[each], 0)]
         _combine(search, start, helpful)
+        _try_openings(search, _best(search, goal))
         _ascend(search, goal, settings)
-    for goal, settings in useful.items():
-        _scatter(search, goal, settings, random.Random(seed))
+    return useful
+
+
+def _try_openings(search: Search[Any], start: Trial) -> None:
+    domain = search.domain
+    search.evaluate(domain.combine(candidate_of(start), *each.settings) for each in domain.openings)
 
 
 def _best_parameters(search: Search[Any]) -> Trial:

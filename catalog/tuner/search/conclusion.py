@@ -8,7 +8,7 @@ import msgspec
 
 from catalog.base import files
 from catalog.controls.candidate import Candidate
-from catalog.controls.registry import definitions
+from catalog.controls.registry import definitions, split_key
 from catalog.recipes.acf import acf_path
 from catalog.schema import documents
 from catalog.schema.recipe import Measurements, Recipe
@@ -22,7 +22,8 @@ from catalog.tuner.tunables.tunable import Tunable
 
 def conclude(search: Search[Any], folder: Path | None) -> Result:
     """Choose, strip and confirm a winner. Without a clear gain, the answer is the baseline."""
-    winner, gains = confirmation.strip(search, confirmation.choose_winner(search))
+    winner = confirmation.soften(search, confirmation.choose_winner(search))
+    winner, gains = confirmation.strip(search, winner)
     estimate = confirmation.confirm(search, winner) if winner.candidate else None
     if estimate is None or not confirmation.is_gain(search, estimate):
         winner, gains, estimate = search.baseline, {}, None
@@ -44,6 +45,8 @@ def conclude(search: Search[Any], folder: Path | None) -> Result:
         front=list(filter(None, (_point(search, trial) for trial in front))),
         costs=search.tunable.costs(candidate_of(winner)),
         notes=_notes(search, candidate_of(winner)),
+        source_line=search.tunable.source_line(candidate_of(winner)),
+        general_path=_general_path(search, winner),
         seconds=0,
     )
 
@@ -67,8 +70,21 @@ def write_result(folder: Path, result: Result, acfs: Mapping[str, bytes]) -> Non
     files.write_bytes(folder / RESULT, documents.to_json(result))
 
 
+def _general_path(search: Search[Any], winner: Trial) -> float | None:
+    """The speed-up that a guarded winner gives a launch which its guard turns away."""
+    turned_away = search.tunable.general_path(candidate_of(winner))
+    trials = search.examine([turned_away]) if turned_away else []
+    if not trials or trials[0].status != "ok":
+        return None
+    rounds = search.meter.effort.selection_rounds
+    (estimate,) = confirmation.against(search, "general path", search.baseline, trials, rounds)
+    return None if estimate.failed else estimate.speedup
+
+
 def _point(search: Search[Any], trial: Trial) -> Point | None:
-    """A point of the Pareto front, unless its candidate fails when it is run again."""
+    """A point of the Pareto front, unless its candidate does harm, or fails when run again."""
+    if search.tunable.made_safe(candidate_of(trial)) != candidate_of(trial):
+        return None
     estimate = confirmation.confirm(search, trial) if trial.candidate else None
     if estimate and estimate.failed:
         return None
@@ -103,7 +119,8 @@ def _recipe(search: Search[Any], trial: Trial, measurements: Measurements) -> Re
 def _notes(search: Search[Any], winner: Candidate) -> list[str]:
     notes = search.tunable.notes(winner)
     known = definitions()
-    moving = [name for name in winner.controls if name in known and known[name].moves_fusion]
+    chosen = dict.fromkeys(split_key(key)[0] for key in winner.controls)
+    moving = [name for name in chosen if name in known and known[name].moves_fusion]
     if moving and not search.meter.compares_output:
         notes.append(
             f"{' and '.join(moving)} can change which multiplies and adds are fused, and so the "

@@ -18,7 +18,8 @@ from catalog.tuner.objectives import figure
 from catalog.tuner.search.loop import Search, candidate_of
 
 LEAST_GAIN = 1.005
-_MATTERS = 1.002
+_MATTERS = 1.003
+_MATTERS_IF_FRAGILE = 1.005  # as a cache hint is, or a control that restricts the kernel
 _MATTERS_TO_NEIGHBOURS = 1.01  # a control that also changes other kernels must give more
 
 
@@ -54,8 +55,10 @@ def is_gain(search: Search[Any], estimate: Estimate) -> bool:
 
 
 def choose_winner(search: Search[Any]) -> Trial:
-    """Race the best few against the baseline, and return the one that does best."""
-    leaders = search.ranked(search.objectives[0], search.meter.effort.finalists)
+    """Race the best few against the baseline. Of those that do best, take the least restricting."""
+    ranked = search.ranked(search.objectives[0], search.meter.effort.finalists)
+    safe = search.build_pool.map(search.tunable.made_safe, map(candidate_of, ranked))
+    leaders = [trial for trial in search.examine(list(dict.fromkeys(safe))) if trial.status == "ok"]
     finalists = [trial for trial in leaders if trial.fingerprint != search.baseline.fingerprint]
     if not finalists:
         return search.baseline
@@ -66,14 +69,31 @@ def choose_winner(search: Search[Any]) -> Trial:
     if not better:
         return search.baseline
     if all(min(each.baseline, each.value) > 0 for each, _ in better):
-        return max(better, key=lambda pair: pair[0].speedup)[1]
+        better.sort(key=lambda pair: -pair[0].speedup)
+        enough = better[0][0].speedup / (_MATTERS if is_noisy(search) else 1)
+        equals = [trial for each, trial in better if each.speedup >= enough]
+        return min(equals, key=lambda trial: search.domain.restrictions(candidate_of(trial)))
     # Ratios cannot rank values at or below zero.
     choose = max if search.maximizes(search.objectives[0]) else min
     return choose(better, key=lambda pair: pair[0].value)[1]
 
 
+def soften(search: Search[Any], winner: Trial) -> Trial:
+    """Exchange each of the winner's settings for a gentler one that does as well."""
+    rounds, domain = search.meter.effort.selection_rounds, search.domain
+    searched = set(domain.settings())
+    for setting in candidate_of(winner).settings:
+        if domain.gentler.get(setting) in searched:
+            rest = candidate_of(winner).without(setting.axis)
+            (trial,) = search.examine([domain.combine(rest, domain.gentler[setting])])
+            if trial.status == "ok":
+                (found,) = against(search, "softening", winner, [trial], rounds)
+                winner = trial if 1 / found.speedup <= _threshold(search, setting) else winner
+    return winner
+
+
 def strip(search: Search[Any], winner: Trial) -> tuple[Trial, dict[Setting, float]]:
-    """Drop the winner's settings that do not matter, one at a time.
+    """Drop the winner's settings that do not matter.
 
     Returns what is left, and for each of its settings the gain over the winner without it.
     """
@@ -99,8 +119,23 @@ def strip(search: Search[Any], winner: Trial) -> tuple[Trial, dict[Setting, floa
         ]
         if not needless:
             return winner, gains
-        winner = lacking[min(needless, key=gains.__getitem__)]
+        needless.sort(key=gains.__getitem__)
+        winner = _without_many(search, winner, needless) or lacking[needless[0]]
     return winner, {}
+
+
+def _without_many(search: Search[Any], winner: Trial, needless: list[Setting]) -> Trial | None:
+    """The winner without all or half of its needless settings, if it can do without so many.
+
+    That saves a round of builds for each one, but two settings may each stand in for the other.
+    """
+    counts = [count for count in (len(needless), len(needless) // 2) if count > 1]
+    fewer = [candidate_of(winner).without(*(each.axis for each in needless[:n])) for n in counts]
+    trials = [trial for trial in search.examine(fewer) if trial.status == "ok"]
+    estimates = against(search, "stripping", winner, trials, search.meter.effort.selection_rounds)
+    least = max(_threshold(search, setting) for setting in needless)
+    pairs = zip(trials, estimates, strict=True)
+    return next((trial for trial, each in pairs if 1 / each.speedup <= least), None)
 
 
 def confirm(search: Search[Any], trial: Trial) -> Estimate:
@@ -169,7 +204,10 @@ def _threshold(search: Search[Any], setting: Setting) -> float:
     """The gain that a setting must give to stay in the winner."""
     if not is_noisy(search):
         return 1
-    return _MATTERS_TO_NEIGHBOURS if setting.axis in search.domain.reach_other_kernels else _MATTERS
+    if setting.axis in search.domain.reach_other_kernels:
+        return _MATTERS_TO_NEIGHBOURS
+    is_fragile = setting.axis in search.domain.fragile | search.domain.restricting
+    return _MATTERS_IF_FRAGILE if is_fragile else _MATTERS
 
 
 # A candidate that passed once and fails when it is run again.

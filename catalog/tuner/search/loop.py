@@ -23,6 +23,7 @@ from catalog.tuner.tunables.tunable import Prepared, Runnable, Tunable
 
 _DETAIL_CHARACTERS = 2000
 _MOST_PASSING_FAILURES = 8  # after which the machine's trouble is evidently not passing
+_STALLED_TRIALS, _STALLED_SECONDS, _PROGRESS = 128, 15.0, 0.005
 _Result = TypeVar("_Result")
 
 
@@ -45,6 +46,7 @@ class Search(Generic[Runnable]):
     jobs: int
     budget: float = math.inf
     seconds: float = math.inf
+    ends_when_stalled: bool = False
     on_trial: Callable[[Trial], None] = lambda _: None
     trials: list[Trial] = field(default_factory=list)  # in the order asked for; the baseline first
 
@@ -60,6 +62,9 @@ class Search(Generic[Runnable]):
         self._elapsed = max((trial.seconds for trial in past if trial.searched), default=0.0)
         self._began = time.monotonic() - self._elapsed
         self._lock = threading.Lock()
+        self._record_cost, self._record_at, self._since_record = math.inf, 0.0, 0
+        for trial in past:
+            self._note_progress(trial)
         self._stopped = False
         self.passing_failures = 0
         self.baseline_now: dict[str, float] = {}  # as measured in this process
@@ -71,6 +76,10 @@ class Search(Generic[Runnable]):
     @property
     def objectives(self) -> tuple[str, ...]:
         return self.journal.header.objectives
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self.seconds - (time.monotonic() - self._began), 0)
 
     @property
     def baseline(self) -> Trial:
@@ -191,7 +200,19 @@ class Search(Generic[Runnable]):
 
     def _is_over(self, searched: bool) -> bool:
         # By the journal's clock, so that a finished search is also finished when it is resumed.
-        return self._stopped or (searched and self._elapsed >= self.seconds)
+        has_stalled = (
+            self.ends_when_stalled
+            and self._since_record >= _STALLED_TRIALS
+            and self._elapsed - self._record_at >= _STALLED_SECONDS
+        )
+        return self._stopped or (searched and (has_stalled or self._elapsed >= self.seconds))
+
+    def _note_progress(self, trial: Trial) -> None:
+        if not trial.searched:
+            return
+        cost, self._since_record = self.cost(trial, self.objectives[0]), self._since_record + 1
+        if cost + _PROGRESS * abs(cost) < self._record_cost:
+            self._record_cost, self._record_at, self._since_record = cost, trial.seconds, 0
 
     def _prepare(self, candidate: Candidate, searched: bool) -> Prepared[Runnable] | None:
         if self._is_over(searched):
@@ -258,6 +279,7 @@ class Search(Generic[Runnable]):
             self._known[candidate_of(trial), trial.searched] = trial
             if trial.searched:
                 self._elapsed = trial.seconds
+                self._note_progress(trial)
                 self.on_trial(trial)
             self.passing_failures += is_passing(trial.status, trial.detail)
             if self.passing_failures >= _MOST_PASSING_FAILURES:

@@ -39,6 +39,8 @@ class Habits:
     compilations: list[Compilation] = field(default_factory=list)
 
     def can_pass_on(self, definition: Definition) -> bool:
+        if definition.assumes:
+            return False
         if definition.declares_block and any(not each.block for each in self.compilations):
             return False
         if self.reads_controls or self.compilations:

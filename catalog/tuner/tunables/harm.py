@@ -16,7 +16,7 @@ def lost_launch(
     """Why some launch that works without the candidate would fail with it."""
     before, tuned = untuned.input.module.by_signature, set(code.entries)
     for entry in code.input.module.entries.values():
-        if entry.signature not in before:
+        if entry.signature not in before or not code.elf.has_code(entry.name):
             continue
         allowed, now = untuned.max_block_of(before[entry.signature]), code.max_block_of(entry)
         # Of the tuned kernel we know the real block. Any other may be launched with its largest.

@@ -5,39 +5,41 @@ import shlex
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice, product
 from typing import NamedTuple
 
+import msgspec
+
 from catalog.base import limits, processes
-from catalog.base.errors import CompilerError, NotFoundError, StorageError
+from catalog.base.errors import CatalogError, CompilerError, NotFoundError, StorageError
+from catalog.code.editing import KernelEditor
 from catalog.compilers import ptxas
+from catalog.compilers.annotating import annotated
 from catalog.compilers.compiler import Compiler
 from catalog.compilers.machine_code import MachineCode
 from catalog.compilers.program import Program
 from catalog.controls import rendering
 from catalog.controls.candidate import ACF, PTXAS, Axis, Candidate, Setting, settings_of
-from catalog.controls.conflicts import Conflicts
 from catalog.controls.context import SearchContext
 from catalog.controls.definition import Controls
-from catalog.controls.registry import definitions, split_key
+from catalog.controls.registry import definitions, describe, split_key
 from catalog.controls.rendering import Assembler
 from catalog.controls.space import SearchSpace
-from catalog.schema.documents import spell
 from catalog.schema.recipe import Origin, Recipe, SourceFile
 from catalog.schema.run import Trial
 from catalog.schema.space import Value
 from catalog.tuner.domain import Dimension, Domain, parameter_dimensions
 from catalog.tuner.failures import CandidateError, is_passing, usual_timeout
 from catalog.tuner.parameters import Parameters, parameter_values
-from catalog.tuner.tunables import harm
+from catalog.tuner.tunables import harm, isolation
 from catalog.tuner.tunables.harness import Harness
+from catalog.tuner.tunables.kernel_domain import fitted_domain
 from catalog.tuner.tunables.tunable import Prepared, Runnable, Tunable, trial_fingerprint
 
 _BASELINE = Candidate()
 _MOST_BLOCK_COMBINATIONS = 4096  # of the parameters that decide the block size
-_CHANGES_OTHERS = f"it changes the code of other kernels: give --allow {harm.OTHER_KERNELS}"
 
 
 class OtherPtxas(NamedTuple):
@@ -64,7 +66,9 @@ class KernelTunable(Tunable[Runnable]):
     assembler: Assembler = ptxas.assemble
     edits_follow: bool = False  # this chooses a file's flags, for searches of its kernels
     file_flags: Controls | None = None  # that choice: the baseline has them, and they stay
-    _kept: dict[Candidate, MachineCode] = field(default_factory=dict, repr=False)
+    assume: Collection[str] = ()
+    may_isolate: bool = False  # nothing needs the code of the file's other kernels
+    _kept: dict[tuple[Candidate, bool], MachineCode] = field(default_factory=dict, repr=False)
 
     def prepare(self, candidate: Candidate) -> Prepared[Runnable]:
         return self._package(candidate, self._code(candidate))
@@ -73,7 +77,43 @@ class KernelTunable(Tunable[Runnable]):
         return self._package(candidate, self._attempt(candidate))
 
     def recipe(self, candidate: Candidate) -> Recipe:
-        return self._recipe(candidate, self._code(candidate))
+        return self._recipe(candidate, self._code(candidate, whole=True))
+
+    def made_safe(self, candidate: Candidate) -> Candidate:
+        edits = candidate.without(*self._domain.reach_other_kernels)
+        if not self._is_isolated or edits == candidate:
+            return candidate
+        # Many finalists share their flags, and so this one run of ptxas on the whole file.
+        flags = candidate.without(
+            *(each.axis for each in edits.settings if each.axis.kind == "control")
+        )
+        try:
+            self._refuse_harm(flags, self._code(flags, whole=True), whole=True)
+        except CandidateError:
+            return edits
+        return candidate
+
+    def source_line(self, candidate: Candidate) -> str | None:
+        if len(candidate.settings) != 1 or len(candidate.controls) != 1 or self.file_flags:
+            return None
+        ((key, value),) = candidate.controls.items()
+        tuned = self._code(candidate)
+        if tuned.entry is None:
+            return None
+        kernel = KernelEditor(tuned.entry, self.program.architecture, self._block(candidate))
+        forms = describe(key, value).in_source(kernel, value)
+        with suppress(CatalogError):
+            if found := annotated(self.program, forms, self._frontend_flags(candidate)):
+                only: list[str] | None = [] if self._is_isolated else None
+                code = rendering.build(self.program.ptxas, found.lowered, {}, only=only)
+                return found.line if code.fingerprint == tuned.fingerprint else None
+        return None
+
+    def general_path(self, candidate: Candidate) -> Candidate | None:
+        for key, value in reversed(candidate.controls.items()):
+            if (other := describe(key, value).missing_value(value)) is not None:
+                return Candidate([*candidate.settings, Setting(Axis("control", key), other)])
+        return None
 
     def domain(self) -> Domain:
         return self._domain
@@ -117,14 +157,15 @@ class KernelTunable(Tunable[Runnable]):
     def notes(self, candidate: Candidate) -> list[str]:
         withheld = defaultdict(list)
         for name, reason in self._domain.pruned.items():
-            if "--allow" in reason:
+            if "--allow" in reason or "against --assume" in reason:
                 withheld[reason].append(name)
         notes = [
             f"Left out {', '.join(each)}, since {reason}." for reason, each in withheld.items()
         ]
         if not candidate.is_baseline:
-            code = self._code(candidate)
-            if changed := harm.changed_neighbours(code, self._untuned(candidate)):
+            code = self._code(candidate, whole=True)
+            notes += rendering.promises(candidate.controls)
+            if changed := harm.changed_neighbours(code, self._untuned(candidate, whole=True)):
                 notes.append(f"The recipe also changes {'; '.join(changed)}.")
             if code.max_block < self._baseline.max_block:
                 notes.append(f"With the recipe, a block may have at most {code.max_block} threads.")
@@ -140,51 +181,32 @@ class KernelTunable(Tunable[Runnable]):
 
     @cached_property
     def _domain(self) -> Domain:
-        offered = {control.name: control for control in self.spaces[0].controls}
-        for space in self.spaces[1:]:
-            offered |= {each.name: each for each in space.controls if each.stage == "frontend"}
-        dimensions, pruned = parameter_dimensions(self.parameters), dict[str, str]()
-        file_wide = {PTXAS, ACF}
-        for name, control in offered.items():
-            definition = definitions()[name]
-            if self.file_flags is not None and not definition.edits_ptx:
-                pruned[name] = "the file's flags were chosen for all its kernels"
-                continue
-            if reason := definition.reason_to_skip(self._context):
-                pruned[name] = reason
-                continue
-            for key, values in definition.choices(control, self._context).items():
-                dimension = Dimension(Axis("control", key), values, definition.latent)
-                if not definition.edits_ptx:
-                    file_wide.add(dimension.axis)
-                    dimension = self._sparing_neighbours(dimension, pruned)
-                dimensions.append(dimension)
-        dimensions += [Dimension(PTXAS, tuple(self.other_ptxas)), Dimension(ACF, tuple(self.acfs))]
-        return Domain(
-            dimensions=[dimension for dimension in dimensions if dimension.values],
-            conflicts=Conflicts(*self.spaces),
-            can_work=self._can_work,
-            reach_other_kernels=frozenset(file_wide if self._context.has_other_kernels else ()),
-            pruned=pruned,
+        others = [Dimension(PTXAS, tuple(self.other_ptxas)), Dimension(ACF, tuple(self.acfs))]
+        return fitted_domain(
+            self.spaces,
+            self._context,
+            (parameter_dimensions(self.parameters), others),
+            self._can_work,
+            self._sparing_neighbours if self._guards_neighbours else list,
         )
 
-    def _sparing_neighbours(self, flag: Dimension, pruned: dict[str, str]) -> Dimension:
-        """A flag with only those values that leave the other kernels alone. The rest are pruned."""
-        if not self._guards_neighbours:
-            return flag
+    def _sparing_neighbours(self, flags: Sequence[Setting]) -> list[Setting]:
+        """Those of the flags that leave the other kernels alone.
+
+        In a large file a few kernels stand for all, and `made_safe` looks at the rest later.
+        """
+        witnesses = isolation.with_witnesses(self._baseline) if self._is_isolated else None
+        before = self._compile(_BASELINE, witnesses) if witnesses else self._baseline
 
         def spares_them(setting: Setting) -> bool:
             with suppress(CandidateError):  # the search will record that failure
-                return not harm.changed_neighbours(self._code(Candidate([setting])), self._baseline)
+                flag = Candidate([setting])
+                code = self._attempt(flag, witnesses) if witnesses else self._code(flag)
+                return not harm.changed_neighbours(code, before)
             return True
 
         with processes.thread_pool(self.jobs) as pool:
-            kept = tuple(itertools.compress(flag.values, pool.map(spares_them, flag.settings)))
-        if dropped := [spell(value) for value in flag.values if value not in kept]:
-            pruned[f"{flag.axis.name}={','.join(dropped)}" if kept else flag.axis.name] = (
-                _CHANGES_OTHERS
-            )
-        return replace(flag, values=kept)
+            return list(itertools.compress(flags, pool.map(spares_them, flags)))
 
     @cached_property
     def _context(self) -> SearchContext:
@@ -196,6 +218,11 @@ class KernelTunable(Tunable[Runnable]):
             has_frontend=self.program.frontend is not None,
             may_shrink_blocks=harm.SMALLER_BLOCKS in self.allow,
             edits_follow=self.edits_follow,
+            flags_are_fixed=self.file_flags is not None,
+            launch=self.harness.facts(self._baseline.entry, self.parameters)
+            if self._baseline.entry
+            else None,
+            assumed=self.assume,
         )
 
     def _block_sizes(self) -> list[int]:
@@ -232,33 +259,53 @@ class KernelTunable(Tunable[Runnable]):
 
     @cached_property
     def _baseline(self) -> MachineCode:
-        return self._compile(_BASELINE, limits.COMPILE_SECONDS)
+        return self._compile(_BASELINE)
 
-    def _code(self, candidate: Candidate) -> MachineCode:
+    @cached_property
+    def _is_isolated(self) -> bool:
+        """Whether the search assembles the kernel alone: it must come out as in the whole file."""
+        if not (self.may_isolate and isolation.is_worthwhile(self._baseline)):
+            return False
+        with suppress(CompilerError):
+            return self._compile(_BASELINE, only=[]).fingerprint == self._baseline.fingerprint
+        return False
+
+    def _code(self, candidate: Candidate, whole: bool = False) -> MachineCode:
+        """A candidate's code as the search sees it, or with all the kernels of its file."""
         if candidate.is_baseline:
             return self._baseline
-        code = self._kept.get(candidate) or self._attempt(candidate)
-        if len(self._kept) * (len(code.cubin) + len(code.edited_ptx)) < limits.KEPT_CUBIN_BYTES:
-            self._kept[candidate] = code
+        is_alone = self._is_isolated and not whole
+        key = candidate, is_alone
+        code = self._kept.get(key) or self._attempt(candidate, [] if is_alone else None)
+        size = len(code.cubin) + len(code.edited_ptx)
+        if whole or len(self._kept) * size < limits.KEPT_CUBIN_BYTES:
+            self._kept[key] = code
         return code
 
-    def _untuned(self, candidate: Candidate) -> MachineCode:
+    def _untuned(self, candidate: Candidate, whole: bool = False) -> MachineCode:
         """The code for a candidate's parameters, with no control chosen."""
-        return self._code(Candidate(settings_of({}, candidate.parameters)))
+        return self._code(Candidate(settings_of({}, candidate.parameters)), whole)
 
-    def _attempt(self, candidate: Candidate) -> MachineCode:
+    def _attempt(self, candidate: Candidate, only: Sequence[str] | None = None) -> MachineCode:
         try:
-            return self._compile(candidate, usual_timeout(self.timeout, self._baseline.seconds))
+            timeout = usual_timeout(self.timeout, self._baseline.seconds)
+            return self._compile(candidate, only, timeout)
         except (CompilerError, NotFoundError, StorageError) as error:
             raise CandidateError.from_compiler(error) from None
 
-    def _compile(self, candidate: Candidate, timeout: float) -> MachineCode:
+    def _compile(
+        self,
+        candidate: Candidate,
+        only: Sequence[str] | None = None,
+        timeout: float = limits.COMPILE_SECONDS,
+    ) -> MachineCode:
         acf_hash = candidate.get(ACF)
         return rendering.build(
             self._ptxas(candidate),
             self.program.lower(self._frontend_flags(candidate)),
             self._controls(candidate),
             self._block(candidate),
+            only=only,
             acf=self.acfs[acf_hash] if acf_hash else None,
             timeout=timeout,
             run=self.assembler,
@@ -269,7 +316,7 @@ class KernelTunable(Tunable[Runnable]):
         recipe = self._recipe(candidate, code)
         return Prepared(trial_fingerprint(recipe), code.figures, self.harness.package(code, recipe))
 
-    def _refuse_harm(self, candidate: Candidate, code: MachineCode) -> None:
+    def _refuse_harm(self, candidate: Candidate, code: MachineCode, whole: bool = False) -> None:
         block = self._block(candidate)
         # Without a block size, it must allow every block that the baseline does.
         for entry, before in zip(code.entries, self._baseline.entries, strict=False):
@@ -280,7 +327,7 @@ class KernelTunable(Tunable[Runnable]):
                 )
         if len(candidate.parameters) == len(candidate.settings):
             return  # the user's own parameters may do as they like
-        untuned = self._untuned(candidate)
+        untuned = self._untuned(candidate, whole)
         if reason := harm.lost_launch(code, untuned, block, harm.SMALLER_BLOCKS in self.allow):
             raise CandidateError("unlaunchable", reason)
         was_asked_for = candidate.get(PTXAS) or candidate.get(ACF)
@@ -291,7 +338,8 @@ class KernelTunable(Tunable[Runnable]):
 
     def _is_stale(self, trial: Trial) -> bool:
         try:
-            recipe = self.recipe(Candidate.from_record(trial.candidate))
+            candidate = Candidate.from_record(trial.candidate)
+            recipe = self._recipe(candidate, self._code(candidate))
         except CandidateError as error:
             if is_passing(error.status, error.detail):
                 raise
@@ -339,4 +387,5 @@ class KernelTunable(Tunable[Runnable]):
             max_block=code.max_block,
             fingerprint=code.fingerprint,
             search_space=self.origin,
+            assumes=rendering.assumptions(candidate.controls) or msgspec.UNSET,
         )

@@ -47,6 +47,18 @@ class Tunable(ABC, Generic[Runnable]):
         """Build a candidate with no cache, for another sample of its compile time."""
         return self.prepare(candidate)
 
+    def made_safe(self, candidate: Candidate) -> Candidate:
+        """A finalist without what fails the checks that were too slow to make on every trial."""
+        return candidate
+
+    def source_line(self, candidate: Candidate) -> str | None:
+        """A line of source that has been compiled to the same code as a candidate, if any can."""
+        return None
+
+    def general_path(self, candidate: Candidate) -> Candidate | None:
+        """For a candidate with a guard, one whose guard turns the tuned launch away."""
+        return None
+
     def commands(self, candidate: Candidate) -> list[str]:
         """The commands that would build a candidate, for `--plan-only`."""
         return []

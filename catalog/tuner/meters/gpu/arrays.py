@@ -28,10 +28,24 @@ class Array:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
+    def overlaps(self, other: "Array") -> bool:
+        """Whether the two lie in one storage, and neither ends before the other begins."""
+        (start, end), (other_start, other_end) = self._extent(), other._extent()
+        return self.storage == other.storage and start < other_end and other_start < end
+
+    def _extent(self) -> tuple[int, int]:
+        spans = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        start = self.offset + sum(span for span in spans if span < 0)
+        return start, start + sum(map(abs, spans)) + _stored_as(self.dtype).itemsize
+
     def numbers(self, data: Bytes) -> NDArray[Any]:
         return _widened(
             np.ndarray(self.shape, _stored_as(self.dtype), data, self.offset, self.strides)
         )
+
+
+class Varying(bytes):
+    """Part of a struct that has other values in other launches."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +89,7 @@ class Inputs:
     others: dict[str, Array] = field(default_factory=dict)  # arrays that are no argument themselves
     variables: dict[str, int] = field(default_factory=dict)  # the storage of each, by its name
     structs: dict[int, Struct] = field(default_factory=dict)  # storages that hold pointers
+    varying: set[int] = field(default_factory=set)  # arguments with other values in other launches
     # What the program's own launch left in the storages that it changed, if it was captured.
     captured: dict[int, Bytes] | None = None
 

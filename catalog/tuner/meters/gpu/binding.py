@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from catalog.base.errors import InputError, warn
 from catalog.base.keywords import suggestion
 from catalog.code import names
 from catalog.code.ptx import Function, Parameter
-from catalog.tuner.meters.gpu.arrays import POINTER_BYTES, Array, Inputs, Struct
+from catalog.tuner.meters.gpu.arrays import POINTER_BYTES, Array, Inputs, Struct, Varying
 
 Packed = bytes | tuple[int, int] | Struct  # the pair is a storage, and an offset into it
 
@@ -72,6 +73,34 @@ def bind_unchecked(inputs: Inputs, symbols: Iterable[str]) -> Binding:
     return Binding(tuple(packed), tuple(variables))
 
 
+def steady_integers(inputs: Inputs, binding: Binding) -> list[list[int | None]]:
+    """The bytes of each argument, with None for those of a pointer, a float or what varies."""
+    known = []
+    for index, (given, packed) in enumerate(zip(inputs.arguments, binding.arguments, strict=True)):
+        is_steady = index not in inputs.varying and not isinstance(given, float | np.floating)
+        content: list[int | None] = []
+        for piece in packed.pieces if isinstance(packed, Struct) else [packed]:
+            if not isinstance(piece, bytes):
+                content += [None] * POINTER_BYTES
+            else:
+                content += (
+                    piece if is_steady and not isinstance(piece, Varying) else [None] * len(piece)
+                )
+        known.append(content)
+    return known
+
+
+def find_overlap(inputs: Inputs) -> str | None:
+    """Two arguments that point into the same memory, in words."""
+    arrays = [(n, array) for n, each in enumerate(inputs.arguments) for array in arrays_of(each)]
+    arrays += [(-1, array) for struct in inputs.structs.values() for array in struct.arrays]
+    for (first, array), (second, other) in combinations(arrays, 2):
+        if first >= 0 and array.overlaps(other):
+            whose = f"argument {second}" if second >= 0 else "a variable"
+            return f"pointers in argument {first} and in {whose} share memory"
+    return None
+
+
 def arrays_of(argument: object) -> list[Array]:
     """The arrays that an argument points to."""
     if isinstance(argument, Struct):
@@ -129,7 +158,8 @@ def _bind_variables(inputs: Inputs, entry: Function) -> tuple[tuple[str, int], .
                 "has set. It starts as zeros, and is not checked. Give it under [globals] in a "
                 "launch file."
             )
-    return tuple(bound.items())
+    # One that it does not use may be missing from a cubin of this kernel alone.
+    return tuple((each.name, bound[each.name]) for each in entry.variables if each.name in bound)
 
 
 def _pack(argument: Any, parameter: Parameter, cpp_type: str) -> Packed:

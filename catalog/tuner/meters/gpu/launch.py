@@ -13,10 +13,11 @@ from catalog.code import occupancy
 from catalog.code.ptx import Function
 from catalog.compilers.machine_code import MachineCode
 from catalog.controls.candidate import Candidate
+from catalog.controls.context import LaunchFacts
 from catalog.controls.rendering import Values
 from catalog.schema.recipe import Recipe
 from catalog.tuner.meters.gpu.arrays import Inputs
-from catalog.tuner.meters.gpu.binding import Binding, bind
+from catalog.tuner.meters.gpu.binding import Binding, bind, find_overlap, steady_integers
 from catalog.tuner.parameters import Parameters, parameter_values
 from catalog.tuner.tunables.harness import Harness
 
@@ -50,6 +51,26 @@ class Launch(Harness[Loadable]):
     cluster: Shape | None = None
     cooperative: bool = False
     max_block: int = 0  # the largest block of the program's other launches, which must still work
+    varying_shapes: tuple[str, ...] = ()  # "grid" or "block", if those launches have others
+    overlaps_elsewhere: bool = False  # one of them passes the same pointer twice
+
+    needs_whole_file = False
+
+    def facts(self, entry: Function, parameters: Parameters) -> LaunchFacts:
+        first = parameter_values(Candidate(), parameters)
+        choices = [first, *(first | {n: v} for n, values in parameters.items() for v in values)]
+
+        def steady(name: str, shape: Shape) -> Triple | None:
+            shapes = {_triple(shape, values, name) for values in choices}
+            return shapes.pop() if len(shapes) == 1 and name not in self.varying_shapes else None
+
+        overlap = find_overlap(self.inputs)
+        if self.overlaps_elsewhere:
+            overlap = overlap or "one of the program's launches passes the same pointer twice"
+        integers = steady_integers(self.inputs, _bind(self, entry))
+        return LaunchFacts(
+            integers, steady("grid", self.grid), steady("block", self.block), overlap
+        )
 
     def threads(self, values: Values) -> int:
         threads = math.prod(_triple(self.block, values, "block"))

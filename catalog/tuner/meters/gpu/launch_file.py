@@ -13,7 +13,7 @@ from catalog.base.keywords import suggestion
 from catalog.controls.candidate import Candidate
 from catalog.schema.launch import Argument, LaunchFile
 from catalog.tuner.meters.gpu import contents
-from catalog.tuner.meters.gpu.arrays import POINTER_BYTES, Array, Inputs, Place, Struct
+from catalog.tuner.meters.gpu.arrays import POINTER_BYTES, Array, Inputs, Place, Struct, Varying
 from catalog.tuner.meters.gpu.launch import Launch
 from catalog.tuner.meters.gpu.sizes import evaluate_size, evaluate_sizes
 from catalog.tuner.parameters import checked_parameters, parameter_values
@@ -37,6 +37,8 @@ def to_launch(file: LaunchFile, folder: Path) -> Launch:
         cluster=None if file.cluster is None else partial(evaluate_sizes, file.cluster),
         cooperative=file.cooperative,
         max_block=file.max_block or 0,
+        varying_shapes=tuple(file.varies),
+        overlaps_elsewhere=file.overlaps,
     )
 
 
@@ -70,6 +72,8 @@ class _Reader:
         else:
             given = self._struct(argument, f"argument {index}")
         self.inputs.arguments.append(given)
+        if argument.varies:
+            self.inputs.varying.add(index)
         self._expect(argument, index)
 
     def add_variable(self, name: str, variable: Argument) -> None:
@@ -99,15 +103,16 @@ class _Reader:
         if argument.fields is not None:
             places = [f"{place}.{each.name or n}" for n, each in enumerate(argument.fields)]
             return Struct.laid_out(list(map(self._struct, argument.fields, places)))
+        piece = Varying if argument.varies else bytes
         if argument.bytes is not None:
             try:
-                return Struct((bytes.fromhex(argument.bytes),))
+                return Struct((piece.fromhex(argument.bytes),))
             except ValueError:
                 raise InputError('write `bytes` in hexadecimal, as in "0000803f".') from None
         if argument.type is None:
             raise InputError(f"the value of {place} needs a `type`, such as int32.")
         values = contents.converted(argument.value, contents.type_name(argument.type))
-        return Struct((values.tobytes(),), values.itemsize)
+        return Struct((piece(values.tobytes()),), values.itemsize)
 
     def _array(self, argument: Argument, place: str, seed: int | None = None) -> Array:
         """The array from the element that a pointer to it points at."""

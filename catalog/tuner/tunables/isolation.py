@@ -1,0 +1,22 @@
+"""When to assemble one kernel of a large file alone, which is much quicker than the whole."""
+
+from catalog.compilers.machine_code import MachineCode
+
+_SMALL_FILE = 50_000  # characters of PTX, which ptxas assembles in a blink
+_LARGEST_SHARE = 1 / 3  # of the file; for a larger kernel, little would be saved
+_WITNESSES = 3
+
+
+def is_worthwhile(baseline: MachineCode) -> bool:
+    entry, size = baseline.entry, len(baseline.input.ptx)
+    if entry is None or baseline.input.relocatable or size < _SMALL_FILE:
+        return False
+    return sum(len(each.code) for each in (entry, *entry.callees)) < _LARGEST_SHARE * size
+
+
+def with_witnesses(baseline: MachineCode) -> list[str]:
+    """The signatures of a few other kernels of like size, to show what a flag does to the rest."""
+    (tuned,) = baseline.entries
+    others = [entry for entry in baseline.input.module.entries.values() if entry is not tuned]
+    others.sort(key=lambda entry: abs(len(entry.code) - len(tuned.code)))
+    return [entry.signature for entry in others[:_WITNESSES]]

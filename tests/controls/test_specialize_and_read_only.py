@@ -1,0 +1,180 @@
+"""The two edits that rewrite a kernel's body, with the real compilers."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from catalog import CatalogError, PtxasSearchSpace
+from catalog.code import ptx
+from catalog.code.editing import edited_text
+from catalog.controls.registry import describe
+from catalog.controls.rendering import build, edit_kernels
+from catalog.jobs.kernel import launch_job
+from catalog.jobs.options import KernelOptions
+from catalog.schema.recipe import Recipe
+from catalog.tuner.meters.gpu.arrays import Struct, Varying, to_inputs
+from catalog.tuner.meters.gpu.launch import Launch
+from tests.support import cli, open_program
+from tests.support.edits import check_assembles, folds_and_hints
+
+VARIED = r"""
+struct Big { int sizes[40]; const float* data; float scale; bool flag; short step; long stride; };
+__device__ __noinline__ float called(const float* x, int n) {
+    return n ? x[n] + called(x, n / 2) : 0;
+}
+__device__ float twice(float x) { return 2 * x; }
+__device__ float (*chosen)(float) = twice;
+
+__global__ void calls(float* y, const float* x, int n, char mode) {
+    switch (mode) {
+        case 0: y[1] = 1; case 1: y[5] = x[2]; case 2: y[7] = x[n]; break;
+        case 3: return; case 4: y[n] = 4;
+    }
+    y[threadIdx.x + blockDim.x * gridDim.y] = chosen(called(x, n));
+    if (n == 7) printf("%d\n", n);
+}
+__global__ void assembly(int* y, const int* x, unsigned n, size_t stride) {
+    int i = 0, sum = 0;
+    for (int twice = 0; twice < 2; ++twice)
+        asm volatile("{ .reg .pred p; .reg .b32 v; AGAIN: ld.global.L1::evict_last.b32 v, [%2];\n"
+                     "add.s32 %0, %0, v; add.s32 %1, %1, 1; setp.lt.u32 p, %1, %3; @p bra AGAIN; }"
+                     : "+r"(sum), "+r"(i) : "l"(x + stride), "r"(n));
+    y[blockDim.y] = sum;
+}
+__global__ void members(float* y, Big big, int2 pair) {
+    __shared__ float tile[128];
+    float own[16];
+    for (int i = 0; i < 16; ++i) own[i] = big.data[i * big.stride + threadIdx.x];
+    tile[threadIdx.x] = own[pair.x & 15] * big.scale;
+    __syncthreads();
+    for (int i = 0; i < big.sizes[3]; i += big.step)
+        y[i] += big.flag ? tile[i % pair.y] : big.sizes[i];
+}
+"""
+SIZED = """extern "C" __global__ void k(float* y, const float* x, float a, int n, int unused) {
+    for (int i = 0; i < n; ++i) y[i * blockDim.x + threadIdx.x] += a * x[i * gridDim.x];
+}"""
+
+
+@pytest.fixture(scope="module", params=[[], ["-lineinfo"], ["-G"]], ids=["plain", "lines", "debug"])
+def varied(request, tmp_path_factory):
+    (path := tmp_path_factory.mktemp("varied") / "varied.cu").write_text(VARIED)
+    return open_program(path, "sm_90", frontend="nvrtc", arguments=request.param)
+
+
+def program_of(source):
+    Path("k.cu").write_text(source)
+    return open_program("k.cu", "sm_90", frontend="nvrtc")
+
+
+@settings(max_examples=20)
+@given(st.data())
+def test_any_folds_and_read_only_loads_assemble(varied, data):
+    lowered = varied.lower().input
+    entry = data.draw(st.sampled_from(list(lowered.module.entries.values())))
+    check_assembles(varied.ptxas, lowered, entry, data.draw(folds_and_hints(entry)))
+
+
+def test_the_second_body_is_folded_and_the_first_is_left_as_it_was():
+    program = program_of(SIZED)
+    plain = build(program.ptxas, program.lower(), {})
+    folds = {"ptx.specialize@3": 0, "ptx.specialize@ntid.x": 128, "ptx.specialize@4": 1}
+    folded = build(program.ptxas, program.lower(), folds)
+    guard, general = folded.edited_ptx.split("$ciq_general:")
+    assert general.strip() in plain.edited_ptx
+    assert len(re.findall(r"setp\.ne\.or", guard)) == 2  # the kernel never reads its last argument
+    # With no iterations, ptxas leaves nothing of the second body.
+    assert 0 <= folded.figures["code-size"] - plain.figures["code-size"] <= 128
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("3", "1; trap"), ("3", True), ("3", 2**63), ("ntid.x", 0), ("tid.x", 1), ("3+", 1), ("", 1)],
+)
+def test_only_checked_integers_are_folded(key, value):
+    with pytest.raises(CatalogError, match="is not a value"):
+        describe(f"ptx.specialize@{key}", value)
+
+
+@pytest.mark.parametrize(
+    ("body", "count"),
+    [
+        ("y[i] = x[i] + z[i];", 2),
+        ("y[i] = x[i] + y[i + 1]; z[i] += 1;", 1),
+        ("y[i] = x[i] + z[i]; atomicAdd(z + 9, 1.0f);", 1),
+        ("y[i] = x[i] + z[i]; (n ? y : z)[3] = 0;", 1),
+        ("y[i] = x[i] + z[i]; *(float*)((size_t)z ^ 64) = 0;", 1),
+        ("y[i] = x[i] + z[i]; table[i] = z;", 1),
+        ("y[i] = x[i] + z[i]; table[i][0] = 0;", 0),
+        ("y[i] = x[i] + z[i] + reads(z + 1) * 0;", 2),
+        ("y[i] = x[i] + z[i]; writes(z);", 0),
+        ("y[i] = x[i] + z[i]; *same(z) = 0;", 0),
+        ('y[i] = x[i] + z[i]; asm("red .global.add.f32 [%0], 1.0;" :: "l"(z));', 1),
+        ('asm volatile("griddepcontrol.wait;"); y[i] = x[i];', 0),
+        ("while (!*(volatile float*)z) {} y[i] = x[i];", 0),
+    ],
+)
+def test_only_a_pointer_that_is_provably_never_written_through_is_read_only(body, count):
+    module = (
+        program_of(f"""
+        __device__ __noinline__ float reads(float* p) {{ return p[threadIdx.y]; }}
+        __device__ __noinline__ void writes(float* p) {{ *p = 0; }}
+        __device__ __noinline__ float* same(float* p) {{ return p + threadIdx.y; }}
+        __global__ void k(float* y, float* x, float* z, float** table, int n) {{
+            int i = threadIdx.x; {body}
+        }}""")
+        .lower()
+        .input.module
+    )
+    editors = edit_kernels({"ptx.read-only": True}, [module.entry("k")], "sm_90", None)
+    edited = ptx.parse(edited_text(module, editors, "9.0")).entry("k")
+    floats = [each for each in edited.accesses if 3 not in each.pointers]
+    assert sum("nc" in each.qualifiers for each in floats) == count
+
+
+def outline(arguments, source=SIZED, launch=(), **options):
+    launch = Launch(4, 128, 0, to_inputs(arguments), **dict(launch))
+    with launch_job(program_of(source), launch, KernelOptions(**options), outline_only=True) as job:
+        return job.outline(), job.tunable.domain()
+
+
+def folded(plan):
+    found = {key.partition("@")[2]: v for key, v in plan.dimensions.items() if "specialize" in key}
+    return {part: value for part, (value,) in found.items()}
+
+
+def test_a_search_folds_what_the_kernel_reads_and_tries_both_edits_together_first():
+    x = np.zeros(4096, np.float32)
+    plan, domain = outline([x[:2048], x[2048:], 2.0, 8, 1], assume="no-alias")
+    assert folded(plan) == {"3": 8, "ntid.x": 128, "nctaid.x": 4}
+    assert len(domain.openings[0].controls) == 4 and domain.openings[0].controls["ptx.read-only"]
+
+    plan, _ = outline([x[:2049], x[2048:], 2.0, 8, 1], assume="no-alias")
+    assert "argument 0 and in argument 1 share memory" in plan.pruned["ptx.read-only"]
+    plan, _ = outline([x, x.copy(), 2.0, 8, 1], launch={"varying_shapes": ("grid",)})
+    assert "--assume no-alias" in plan.pruned["ptx.read-only"]
+    assert folded(plan) == {"3": 8, "ntid.x": 128}
+
+
+def test_of_a_struct_only_the_steady_integers_are_folded():
+    source = """struct S { int n, step; float a; };
+        extern "C" __global__ void k(float* y, S s) { y[s.n * s.step] = s.a; }"""
+    pieces = (np.int32(-7).tobytes(), Varying(np.int32(3).tobytes()), np.float32(2).tobytes())
+    plan, _ = outline([np.zeros(4, np.float32), Struct(pieces)], source)
+    assert folded(plan) == {"1": -7}
+
+
+def test_no_sample_holds_a_promise_and_a_recipe_with_one_states_it(compiler):
+    space = PtxasSearchSpace().load()
+    assert "ptx.read-only" in space
+    assert not any("ptx.read-only" in each.controls for each in space.sample(3000))
+    assert space.candidate({"ptx.specialize@3": np.int64(8)}).controls == {"ptx.specialize@3": 8}
+
+    Path("k.cu").write_text(SIZED)
+    Recipe(kernel="k", controls={"ptx.read-only": True}).save("recipe.json")
+    done = cli("exec", "recipe.json", "--", compiler("nvcc").path, "-arch=sm_90", "-cubin", "k.cu")
+    assert "right only if the kernel's pointer arguments never overlap" in done.stderr
