@@ -14,6 +14,7 @@ from catalog.controls.space import SearchSpace
 from catalog.schema import documents
 from catalog.schema.launch import LaunchFile
 from catalog.schema.manifest import OPEN_FORMAT, Index, Manifest
+from catalog.schema.program import ProgramResult
 from catalog.schema.recipe import Recipe
 from catalog.schema.run import Comparison, Header, Result, Trial
 from catalog.schema.versions import COMPILERS
@@ -25,6 +26,7 @@ SCHEMAS = {
     "search-space": SearchSpace,
     "recipe": Recipe,
     "launch": LaunchFile,
+    "program": ProgramResult,
     "journal-line": Header | Trial | Comparison,
     "result": Result,
 }
@@ -58,9 +60,8 @@ def json_schemas():
 def corpus_ptx():
     """From the oldest compiler in the catalog, so that every ptxas reads it."""
     source = (ROOT / "catalog/builders/corpus/kernels.cu").read_text()
-    output = nvrtc.compile_source(
-        discovery.find("nvrtc", "11.8.89").path, source, ["-arch=compute_75"], "PTX"
-    )
+    options = ["-arch=compute_35", "-DEVERY_KERNEL"]
+    output = nvrtc.compile_source(discovery.find("nvrtc", "11.8.89").path, source, options, "PTX")
     return {"catalog/builders/corpus/kernels.ptx": output.checked()}
 
 

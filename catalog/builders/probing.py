@@ -11,6 +11,7 @@ from itertools import combinations, product
 
 from catalog.base import processes, progress
 from catalog.base.errors import CompilerError
+from catalog.builders.evidence import claims, findings
 from catalog.builders.observations import Observation, Observer
 from catalog.builders.options import Option
 from catalog.builders.targets import Target, target_for
@@ -127,14 +128,12 @@ class _Probe:
         )
 
     def _evidence(self, option: Definition) -> tuple[Finding, ...]:
-        context = tuple(option.needs.items())
-        baseline = {a: self._observe(_Setting(context), a) for a in self.architectures}
-        findings, first_with_code = [], dict[str, Value]()
-        for value in option.tried_values:
-            setting = _setting(option, value)
-            seen = {a: self._observe(setting, a) for a in self.architectures}
-            findings.append(_finding(value, seen, baseline, first_with_code))
-        return tuple(findings)
+        def observe(setting: _Setting) -> dict[str, Observation]:
+            return {each: self._observe(setting, each) for each in self.architectures}
+
+        baseline = observe(_Setting(tuple(option.needs.items())))
+        seen = {value: observe(_setting(option, value)) for value in option.tried_values}
+        return findings(option, baseline, seen)
 
     def _judge(self, option: Definition, evidence: tuple[Finding, ...]) -> Control | Excluded:
         if any(finding.outcome == "changed" for finding in evidence):
@@ -144,7 +143,7 @@ class _Probe:
                 safety=option.safety,
                 description=option.text,
                 values=tuple(finding.value for finding in evidence if finding.accepted),
-                evidence=evidence,
+                evidence=claims(option, evidence),
                 moves_fusion=option.moves_fusion,
             )
         accepted = any(finding.accepted for finding in evidence)
@@ -190,34 +189,6 @@ def _setting(option: Definition, value: Value) -> _Setting:
         return _Setting((*option.needs.items(), (option.name, value)))
     dashes = "--" if len(option.name) > 1 else "-"
     return _Setting((), dashes + (option.name if option.is_switch else f"{option.name}={value}"))
-
-
-def _finding(
-    value: Value,
-    seen: dict[str, Observation],
-    baseline: dict[str, Observation],
-    first_with_code: dict[str, Value],
-) -> Finding:
-    # A compiler often exits 0 and only warns that it ignored something.
-    accepted = {a: o for a, o in seen.items() if o.code and o.warnings <= baseline[a].warnings}
-    if not accepted:
-        warned = any(observation.outcome == "accepted" for observation in seen.values())
-        return Finding(value=value, outcome="warned" if warned else "refused")
-    refused_on = tuple(architecture for architecture in seen if architecture not in accepted)
-    changed = [
-        (a, k) for a, o in accepted.items() for k in o.code if o.code[k] != baseline[a].code.get(k)
-    ]
-    if not changed:
-        return Finding(value=value, outcome="default", refused_on=refused_on)
-    first = first_with_code.setdefault(repr([(a, o.code) for a, o in accepted.items()]), value)
-    return Finding(
-        value=value,
-        outcome="changed" if first == value else "same",
-        same_as=None if first == value else first,
-        kernels=tuple(sorted({kernel for _, kernel in changed})),
-        architectures=tuple(dict.fromkeys(architecture for architecture, _ in changed)),
-        refused_on=refused_on,
-    )
 
 
 def _sample(values: tuple[Value, ...]) -> tuple[Value, ...]:

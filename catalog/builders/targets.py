@@ -9,17 +9,19 @@ from pathlib import Path
 from catalog.base import files, limits
 from catalog.builders import options
 from catalog.code import ptx
-from catalog.code.editing import edited_text
+from catalog.code.editing import Splice, edited_text, spliced
 from catalog.compilers import discovery, nvcc, nvrtc, ptxas, tileiras
 from catalog.compilers.compiler import Compiler
 from catalog.compilers.output import Output
 from catalog.controls.definition import Controls
 from catalog.controls.rendering import command_flags, edit_kernels
 from catalog.schema.space import Stage
-from catalog.schema.versions import capability, natural_key
+from catalog.schema.versions import capability, family, natural_key
 
 CORPUS = Path(__file__).with_name("corpus")
 _BLOCK = 128
+_WGMMA_TARGET = "sm_90a"
+_OLDEST_TARGETS = {"tensor": 75, "copies": 80}  # for those kernels of the corpus that have one
 _TINY_SOURCE = b'extern "C" __global__ void __launch_bounds__(128) tiny(int* x) { x[1] = x[0]; }'
 
 
@@ -28,7 +30,6 @@ class Target(ABC):
 
     stages: tuple[Stage, ...]
     unlisted_stage: Stage | None = None  # whose controls are tried although no option lists them
-    preferred: tuple[int, ...] = (90,)  # capabilities that are probed, besides the newest
 
     def __init__(self, compiler: Compiler) -> None:
         self.compiler = compiler
@@ -53,14 +54,22 @@ class Target(ABC):
         return command_flags(controls, self.compiler.name)
 
     def probed_architectures(self) -> list[str]:
-        plain = [name for name in self.architectures() if name[-1].isdigit()]
-        return [a for a in plain if capability(a) in self.preferred or a == plain[-1]]
+        """The first architecture of each family."""
+        first: dict[str, str] = {}
+        for name in self.architectures():
+            first.setdefault(family(name), name)
+        return [
+            _WGMMA_TARGET if name == "sm_90" and self.has_wgmma else name for name in first.values()
+        ]
+
+    @property
+    def has_wgmma(self) -> bool:
+        return natural_key(self.compiler.version) >= natural_key("12.0")
 
 
 class PtxasTarget(Target):
     stages = ("ptxas", "ptx")
     unlisted_stage = "ptx"
-    preferred = (80, 90, 100)
 
     def options(self) -> list[options.Option]:
         return options.from_nvidia_help(self.compiler.ask("--help"))
@@ -73,7 +82,7 @@ class PtxasTarget(Target):
 
     def source(self, controls: Controls, architecture: str, tiny: bool) -> bytes:
         head = f".version {self.ptx_version()}\n.target {architecture}"
-        corpus = re.sub(r"\.version .*\n\.target .*", head, _corpus("kernels.ptx").decode())
+        corpus = re.sub(r"\.version .*\n\.target .*", head, _ptx_corpus(architecture))
         module = ptx.parse(ptxas.tiny_module(self.compiler, architecture) if tiny else corpus)
         editors = edit_kernels(controls, module.entries.values(), architecture, _BLOCK)
         return edited_text(module, editors, self.ptx_version()).encode()
@@ -144,7 +153,10 @@ class NvrtcTarget(_FrontendTarget):
 
 class TileirasTarget(Target):
     stages = ("tileiras",)
-    preferred = (90, 100)
+
+    @property
+    def has_wgmma(self) -> bool:
+        return False  # it chooses its own instructions for sm_90
 
     def options(self) -> list[options.Option]:
         return options.from_indented_help(self.compiler.ask("--help"))
@@ -175,3 +187,18 @@ def target_for(compiler: Compiler) -> Target:
 @cache
 def _corpus(name: str) -> bytes:
     return (CORPUS / name).read_bytes()
+
+
+@cache
+def _ptx_corpus(architecture: str) -> str:
+    """The corpus without the kernels whose instructions an architecture lacks."""
+    module = ptx.parse(_corpus("kernels.ptx").decode())
+    lacking = [
+        name for name, oldest in _OLDEST_TARGETS.items() if capability(architecture) < oldest
+    ]
+    lacking += ["warpgroup"] if architecture != _WGMMA_TARGET else []
+    cuts = [
+        Splice(module.text.rindex(".visible", 0, entry.start), entry.body[1] + 1, "")
+        for entry in map(module.entry, lacking)
+    ]
+    return spliced(module.text, cuts, (0, len(module.text)))

@@ -2,10 +2,17 @@
 // header, so that every NVRTC can compile it, and is small, since it is compiled thousands of times.
 // kernels.ptx is generated from this file by tooling/generate.py.
 
+// With EVERY_KERNEL, the PTX has them all, and targets.py leaves out those that a target lacks.
+#ifdef EVERY_KERNEL
+#define FROM_CAPABILITY(number) 1
+#else
+#define FROM_CAPABILITY(number) (__CUDA_ARCH__ >= number * 10)
+#endif
+
 // Many live values and no launch bounds.
-template <int N>
-__device__ __forceinline__ void mix(float* out, const float* in, int rounds) {
-    float value[N];
+template <int N, class Number>
+__device__ __forceinline__ void mix(Number* out, const Number* in, int rounds) {
+    Number value[N];
 #pragma unroll
     for (int i = 0; i < N; ++i) value[i] = in[threadIdx.x + i * 128];
 #pragma unroll 1
@@ -13,14 +20,15 @@ __device__ __forceinline__ void mix(float* out, const float* in, int rounds) {
 #pragma unroll
         for (int i = 0; i < N; ++i) value[i] = value[i] * value[(i + 7) % N] + value[(i + 3) % N];
     }
-    float sum = 0;
+    Number sum = 0;
 #pragma unroll
     for (int i = 0; i < N; ++i) sum += value[i];
     out[threadIdx.x] = sum;
 }
 
-extern "C" __global__ void pressure(float* out, const float* in, int rounds) {
-    mix<68>(out, in, rounds);
+// In double precision, it needs more registers than any budget but the largest allows.
+extern "C" __global__ void pressure(double* out, const double* in, int rounds) {
+    mix<86>(out, in, rounds);
 }
 
 // Launch bounds that force spills.
@@ -98,8 +106,10 @@ extern "C" __global__ void vectors(int* __restrict__ out, const int* __restrict_
     for (int i = 0; i < 3; ++i) out[threadIdx.x * 4 + i] = in[threadIdx.x * 4 + i] + n;
 #pragma unroll 4
     for (int i = 0; i < n; ++i) out[i + 1024] = in[i + 1024] * 3;
+    out[blockDim.x] = 0;
 }
 
+#if FROM_CAPABILITY(75)
 // Tensor cores.
 extern "C" __global__ void tensor(float* out, const unsigned* in, int n) {
     float sum[4][4] = {};
@@ -116,3 +126,37 @@ extern "C" __global__ void tensor(float* out, const unsigned* in, int n) {
     }
     for (int i = 0; i < 16; ++i) out[threadIdx.x + i * 32] = sum[i / 4][i % 4];
 }
+#endif
+
+#if FROM_CAPABILITY(80)
+// Asynchronous copies into shared memory, one stage ahead of their use.
+extern "C" __global__ void copies(float* out, const float4* in, int n) {
+    __shared__ float4 stages[2][128];
+    float sum = 0;
+#pragma unroll 1
+    for (int k = 0; k < n; ++k) {
+        const unsigned next = __cvta_generic_to_shared(&stages[k & 1][threadIdx.x]);
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16; cp.async.commit_group; cp.async.wait_group 1;"
+                     : : "r"(next), "l"(in + k * 128 + threadIdx.x) : "memory");
+        __syncthreads();
+        const float4 ready = stages[~k & 1][threadIdx.x ^ 1];
+        sum += ready.x * ready.y + ready.z * ready.w;
+    }
+    out[threadIdx.x] = sum;
+}
+#endif
+
+#if defined(EVERY_KERNEL) || defined(__CUDA_ARCH_FEAT_SM90_ALL)
+// Hopper's matrix products, which a whole warpgroup issues.
+extern "C" __global__ void warpgroup(float* out, const unsigned long long* tiles, int n) {
+    float sum[4] = {};
+#pragma unroll 1
+    for (int k = 0; k < n; ++k)
+        asm volatile("wgmma.fence.sync.aligned;\n"
+                     "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0, %1, %2, %3}, %4, %5, 1, 1, 1, 0, 0;\n"
+                     "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
+                     : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+                     : "l"(tiles[2 * k]), "l"(tiles[2 * k + 1]));
+    for (int i = 0; i < 4; ++i) out[threadIdx.x + i * 128] = sum[i];
+}
+#endif
