@@ -25,7 +25,7 @@ def annotated(
     None if the language has no such form, or if the kernel is not defined in the file itself.
     """
     entry = program.lower(frontend_flags).entry
-    if entry is None:
+    if entry is None or program.is_slow:
         return None
     if program.framework and program.relaunch and (option := forms.get(program.framework.name)):
         given = program.relaunch(option)

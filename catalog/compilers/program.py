@@ -53,6 +53,8 @@ class Program:
     specialisation: dict[str, str] = field(default_factory=dict)  # and for which of its calls
     # Has the framework compile the same call with one more option, such as `maxnreg=96`.
     relaunch: Callable[[str], PtxasInput] | None = field(default=None, repr=False)
+    built: PtxasInput | None = field(default=None, repr=False)  # by the user's own build
+    is_slow: bool = False  # its front end takes too long to be run again in a search
     whole: "Program | None" = field(default=None, repr=False)
     _lowered: dict[tuple[str, ...], "Future[Lowered]"] = field(default_factory=dict, repr=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
@@ -73,7 +75,7 @@ class Program:
 
     def afresh(self) -> "Program":
         """A copy that remembers no run of the front end."""
-        return replace(self, whole=None, _lowered={}, _lock=threading.Lock())
+        return replace(self, whole=None, built=None, _lowered={}, _lock=threading.Lock())
 
     def lower(self, frontend_flags: Sequence[str] = ()) -> Lowered:
         """Run the front end, unless it has run with these flags before. Threads may share this."""
@@ -111,6 +113,8 @@ class Program:
         return Lowered(generated, generated.module.entry(self.kernel))
 
     def _run_frontend(self, flags: Sequence[str], template: str | None) -> PtxasInput:
+        if self.built and not flags and not template:
+            return self.built
         if self.frontend is None or self.path is None or self.command is None:
             text = documents.decode_text(self.content)
             return PtxasInput(text, self.architecture, self.arguments)

@@ -35,6 +35,7 @@ class SearchContext:
     flags_only: bool = False
     is_timed: bool = False
     has_frontend: bool = True
+    frontend_is_slow: bool = False
     may_shrink_blocks: bool = False
     edits_follow: bool = False  # a file's flags are chosen now, and each kernel's edits later
     flags_are_fixed: bool = False  # and this is one of those later searches

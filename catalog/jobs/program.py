@@ -16,12 +16,12 @@ import msgspec
 from catalog.base import files, progress
 from catalog.base.errors import TuningError
 from catalog.code.occupancy import MAX_BLOCK
-from catalog.compilers.nvcc_command import NvccCommand
 from catalog.compilers.program import Program
 from catalog.controls import rendering
 from catalog.jobs.capture import LIBRARY, keep_hottest, list_kernels
 from catalog.jobs.options import KernelOptions
 from catalog.jobs.program_searches import Searches, has_flags
+from catalog.recipes.handover import Noted
 from catalog.schema import documents
 from catalog.schema.program import (
     CAPTURES,
@@ -162,7 +162,7 @@ class _Tuning:
         return msgspec.structs.replace(self._new_result(survey), kernels=earlier.kernels)
 
     def _find_sources(
-        self, commands: Sequence[NvccCommand], survey: Survey, kernels: list[KernelOutcome]
+        self, commands: Sequence[Noted], survey: Survey, kernels: list[KernelOutcome]
     ) -> dict[str, Program]:
         wanted, programs = [each for each in kernels if not each.reason], {}
         with progress.bar("Finding the kernels' sources", None):

@@ -17,7 +17,7 @@ from catalog.compilers.nvcc_command import NvccCommand
 from catalog.schema.recipe import Recipe
 
 _REQUEST, _CANDIDATE, _RECEIPT = "request", "candidate.json", "receipt"
-PROGRAM_RECIPES, _COMMANDS, _SET_ASIDE = "recipes", "commands", "set-aside"
+PROGRAM_RECIPES, _COMMANDS, _SET_ASIDE, _KEPT = "recipes", "commands", "set-aside", "kept"
 
 
 class Request(NamedTuple):
@@ -31,6 +31,21 @@ class Request(NamedTuple):
     def candidate(self) -> Path:
         """The recipe to build with. If there is no such file, the baseline is wanted."""
         return self.folder / _CANDIDATE
+
+
+class Noted(NamedTuple):
+    """A command of a whole build, with the folder for its PTX and the time at which it began."""
+
+    command: NvccCommand
+    kept: Path
+    began: float
+
+    @property
+    def keeping(self) -> NvccCommand:
+        """The command that leaves its intermediate files in that folder, unless it has its own."""
+        if self.command.has("keep", "keep-dir", "save-temps", "objdir-as-tempdir"):
+            return self.command
+        return self.command.adding("--keep", "--keep-dir", str(self.kept))
 
 
 def send_request(
@@ -82,21 +97,26 @@ def take_program_request(environment: dict[str, str]) -> Path | None:
     return folder
 
 
-def note_command(folder: Path, command: NvccCommand, with_own_recipes: Sequence[str]) -> None:
+def note_command(folder: Path, command: NvccCommand, with_own_recipes: Sequence[str]) -> Noted:
     """Note a command, and those of its sources for which the user's recipes were set aside."""
     name = f"{time.time_ns()}-{os.getpid()}"
     _write(folder / _COMMANDS / name, _receipt(command))
     if with_own_recipes:
         _write(folder / _SET_ASIDE / name, [str(command.cwd / each) for each in with_own_recipes])
+    return Noted(command, folder / _KEPT / name, time.time())
 
 
 def sources_with_own_recipes(folder: Path) -> set[Path]:
     return {Path(name) for note in (folder / _SET_ASIDE).glob("[0-9]*") for name in _read(note)}
 
 
-def noted_commands(folder: Path) -> list[NvccCommand]:
+def noted_commands(folder: Path) -> list[Noted]:
     """The commands that compiled device code since the last request, in the order they began."""
-    return list(filter(None, map(_command_in, sorted((folder / _COMMANDS).glob("[0-9]*")))))
+    noted = []
+    for note in sorted((folder / _COMMANDS).glob("[0-9]*")):
+        if command := _command_in(note):
+            noted.append(Noted(command, folder / _KEPT / note.name, note.stat().st_mtime))
+    return noted
 
 
 def _receipt(command: NvccCommand) -> object:

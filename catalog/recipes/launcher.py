@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from catalog.base import processes
+from catalog.base import files, processes
 from catalog.base.errors import CatalogError
 from catalog.compilers.nvcc_command import NvccCommand
 from catalog.recipes import handover, transparent
@@ -55,9 +55,11 @@ def launch(
         trial_path = whole_build / handover.PROGRAM_RECIPES
         own = recipes if recipes_path != trial_path else {}
         set_aside = [each for each in sources if own and Matcher(command, each, own).matches]
-        handover.note_command(whole_build, command, set_aside)
+        noted = handover.note_command(whole_build, command, set_aside)
         recipes_path, strict = trial_path, False
         recipes = read_unchecked_recipes(recipes_path, strict)
+        if not recipes:
+            return _run_keeping_ptx(noted)
     matchers = [Matcher(command, source, recipes) for source in sources if recipes]
     concerned = [matcher for matcher in matchers if matcher.matches]
     request = handover.read_request(command, sources)
@@ -73,6 +75,20 @@ def launch(
     if request:
         return supervision.serve_tuner(request, answer)
     return supervision.run_as_trial(answer) if whole_build else supervision.run(answer)
+
+
+def _run_keeping_ptx(noted: handover.Noted) -> int:
+    """Build the baseline of `tune-program`, which then needs no front end to have its PTX."""
+    from catalog.recipes.wrappers import without_caches
+
+    with files.writing(noted.kept):
+        noted.kept.mkdir(parents=True)
+    command = without_caches(noted.keeping)
+    status = transparent.run(command.words, command.environment)
+    for path in noted.kept.iterdir():
+        if path.suffix != ".ptx":
+            files.remove(path)
+    return status
 
 
 def _ask_nvcc(command: NvccCommand) -> "Toolkit | None":

@@ -19,6 +19,8 @@ class Flag(Definition, frozen=True, tag="flag"):
     def reason_to_skip(self, search: SearchContext) -> str | None:
         if self.stages == ("frontend",) and not search.has_frontend:
             return "there is no front end to give it to"
+        if self.stages == ("frontend",) and search.frontend_is_slow:
+            return "the front end takes too long to run again"
         return super().reason_to_skip(search)
 
     def choices(self, control: Control, search: SearchContext) -> Choices:

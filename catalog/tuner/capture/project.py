@@ -18,7 +18,6 @@ from pathlib import Path
 from catalog.base import files, processes, progress, settings
 from catalog.base.errors import StorageError, TuningError, warn
 from catalog.compilers.includes import read_source
-from catalog.compilers.nvcc_command import NvccCommand
 from catalog.recipes import handover
 from catalog.schema.recipe import Recipe
 
@@ -34,12 +33,12 @@ class Project:
         self._command, self._folder = command, folder.absolute()
         self._began = time.time()
         self._tuned_sources: set[Path] = set()
-        self._commands: list[NvccCommand] = []
+        self._commands: list[handover.Noted] = []
         self._built: list[Path] = []  # the files that make up the program
         self._baseline: Snapshot | None = None
         self.seconds = 0.0  # spent in builds
 
-    def learn(self) -> list[NvccCommand]:
+    def learn(self) -> list[handover.Noted]:
         """Build the baseline, and return the commands that compiled device code."""
         for source in _sources_with_kernels(Path.cwd()):
             handover.mark_as_stale(source, outputs=[])
@@ -56,7 +55,7 @@ class Project:
 
     def keep_baseline(self, loaded: Iterable[Path]) -> "Snapshot":
         """Copy aside the files that the baseline's build wrote, of those that the program loads."""
-        outputs = [path for command in self._commands for path in command.outputs()]
+        outputs = [path for noted in self._commands for path in noted.command.outputs()]
         modules = [path for path in outputs if path.suffix in (".cubin", ".fatbin")]
         self._built = [
             path

@@ -1,49 +1,52 @@
-"""Find the source of each of a program's kernels among the commands that built it."""
+"""Find the source and the PTX of each of a program's kernels, among the commands that built it."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from catalog.base import processes
+from catalog.base import files, limits, processes
 from catalog.base.errors import CatalogError, TuningError
-from catalog.compilers.nvcc_command import NvccCommand
 from catalog.compilers.program import Program
+from catalog.compilers.ptxas import PtxasCall, PtxasInput
 from catalog.compilers.request import ProgramRequest
 from catalog.compilers.toolkit import steps_of
+from catalog.recipes.handover import Noted
+from catalog.schema import documents
 from catalog.schema.versions import capability
-from catalog.tuner.capture.survey import Survey, names_symbol
+from catalog.tuner.capture.survey import Survey, holds_text
+
+_SLOW_FRONTEND_SECONDS = 8  # a search has no time to run such a one again
 
 
 class _Unit(NamedTuple):
     """One source, with the command that compiled it."""
 
     source: Path
-    command: NvccCommand
+    noted: Noted
 
 
 def find_sources(
-    commands: Sequence[NvccCommand], survey: Survey, signatures: Sequence[str]
+    commands: Sequence[Noted], survey: Survey, signatures: Sequence[str]
 ) -> dict[str, Program | str]:
-    """For each kernel whose source the build compiled: that source, or why it cannot be tuned.
-
-    The front end runs only for the sources whose output names one of the kernels.
-    """
-    units = {}
-    for command in commands:
-        for source in (command.cwd / name for name in command.device_sources):
+    """For each kernel whose source the build compiled: that source, or why it cannot be tuned."""
+    units = []
+    for noted in commands:
+        for source in (noted.command.cwd / name for name in noted.command.device_sources):
             if source.is_file():  # a configuration step removes its test programs
-                units[source, *command.outputs()] = _Unit(source, command)
+                units.append(_Unit(source, noted))
     suspects = {
-        signature: [key for key, unit in units.items() if _may_hold(unit, survey, signature)]
+        signature: [
+            n for n, unit in enumerate(units) if _may_hold(unit, survey.kernels[signature].symbol)
+        ]
         for signature in signatures
     }
-    needed = list({key for keys in suspects.values() for key in keys})
+    needed = sorted({number for numbers in suspects.values() for number in numbers})
     with processes.thread_pool(processes.cores()) as pool:
-        opened = pool.map(_open, [units[key] for key in needed], [survey.capability] * len(needed))
+        opened = pool.map(lambda number: _open(units[number], survey.capability), needed)
         programs = dict(zip(needed, opened, strict=True))
     found: dict[str, Program | str] = {}
-    for signature, keys in suspects.items():
-        for program in (programs[key] for key in keys):
+    for signature, numbers in suspects.items():
+        for program in (programs[number] for number in numbers):
             if isinstance(program, str):
                 found.setdefault(signature, program)
             elif signature in program.lower().input.module.by_signature:
@@ -52,30 +55,42 @@ def find_sources(
     return found
 
 
-def _may_hold(unit: _Unit, survey: Survey, signature: str) -> bool:
-    symbol = survey.kernels[signature].symbol
-    outputs = unit.command.outputs()
-    return any(not path.is_file() or names_symbol(path, symbol) for path in outputs)
+def _may_hold(unit: _Unit, symbol: str) -> bool:
+    """Whether what a command wrote names a kernel. Files that are gone may have."""
+    written = list(unit.noted.kept.glob("*.ptx")) or unit.noted.command.outputs()
+    return any(not path.is_file() or holds_text(path, symbol) for path in written)
 
 
 def _open(unit: _Unit, gpu: int) -> Program | str:
+    command = unit.noted.command
     try:
-        architecture = _architecture(unit, gpu)
-        program = ProgramRequest(unit.source, architecture, build_command=unit.command).open()
+        call = _call_for(unit, gpu)
+        program = ProgramRequest(unit.source, call.architecture, build_command=command).open()
+        kept = command.cwd / call.source
+        if kept.parent == unit.noted.kept and kept.is_file():
+            text = documents.decode_text(files.read_bytes(kept, limits.SOURCE_BYTES))
+            program.built = PtxasInput(text, call.architecture, call.arguments)
+            program.is_slow = kept.stat().st_mtime - unit.noted.began > _SLOW_FRONTEND_SECONDS
         program.lower()
     except CatalogError as error:
         return str(error)
     return program
 
 
-def _architecture(unit: _Unit, gpu: int) -> str:
-    """The target whose machine code the driver chooses: the newest that this GPU can run."""
-    built = [call.architecture for call in steps_of(unit.command).ptxas_calls]
-    runnable = [each for each in built if gpu // 10 * 10 <= capability(each) <= gpu]
+def _call_for(unit: _Unit, gpu: int) -> PtxasCall:
+    """The run of ptxas whose code the driver chooses: the newest that this GPU can run."""
+    command = unit.noted.keeping
+    steps = steps_of(command)
+    runnable = []
+    for call in steps.ptxas_calls:
+        origin = command.cwd / steps.sources_by_ptx.get(call.source, call.source)
+        is_own = len(command.device_sources) == 1 or origin.resolve() == unit.source.resolve()
+        if is_own and gpu // 10 * 10 <= capability(call.architecture) <= gpu:
+            runnable.append(call)
     if not runnable:
         raise TuningError(
             f"The build makes no machine code of {unit.source.name} for this GPU, so no recipe "
             f"could reach it. Build without -dlto and with -arch=sm_{gpu}, which "
             "NVCC_APPEND_FLAGS can add."
         )
-    return max(runnable, key=lambda each: (capability(each), each))
+    return max(runnable, key=lambda call: (capability(call.architecture), call.architecture))

@@ -68,7 +68,7 @@ class Survey:
         others = [path for path in self.mapped_files if not _NVIDIA_LIBRARY.match(path.name)]
         symbol = self.kernels[signature].symbol
         uses_one = len(others) < len(self.mapped_files)
-        return uses_one and not any(names_symbol(path, symbol) for path in others)
+        return uses_one and not any(holds_text(path, symbol) for path in others)
 
     @cached_property
     def mapped_files(self) -> list[Path]:
@@ -122,14 +122,14 @@ def typical_launch(kernel: SeenKernel) -> SeenLaunch | None:
     return None
 
 
-def names_symbol(binary: Path, symbol: str) -> bool:
-    """Whether a compiled file names a kernel, as the host code that registers it does."""
+def holds_text(binary: Path, symbol: str) -> bool:
+    """Whether a file names a kernel, as its PTX and the host code that registers it do."""
     with (
         suppress(OSError, ValueError),
         binary.open("rb") as stream,
         mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content,
     ):
-        return content.find(symbol.encode() + b"\0") >= 0
+        return content.find(symbol.encode()) >= 0
     return False
 
 

@@ -33,6 +33,7 @@ class Worker:
             ) from None
         context: Any = multiprocessing.get_context(settings.process_mode())
         self._pipe, theirs = context.Pipe()
+        self._closing = threading.Lock()  # a caller that is interrupted closes it too
         self._process = context.Process(target=_serve, args=(theirs, dict(os.environ)))
         with _hidden_main():
             self._process.start()
@@ -49,12 +50,13 @@ class Worker:
         return self._exchange(cloudpickle.dumps((method, arguments)), timeout)
 
     def close(self) -> None:
-        if self.alive:  # later, its number may be another process's
-            processes.kill_group(self._process.pid)
-            self._process.kill()
-            self._process.join()
-            self._pipe.close()
-            atexit.unregister(self.close)
+        with self._closing:
+            if self.alive:  # later, its number may be another process's
+                processes.kill_group(self._process.pid)
+                self._process.kill()
+                self._process.join()
+                self._pipe.close()
+                atexit.unregister(self.close)
 
     @contextmanager
     def closed_on_failure(self) -> Iterator[None]:

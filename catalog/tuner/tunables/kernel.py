@@ -216,6 +216,7 @@ class KernelTunable(Tunable[Runnable]):
             flags_only=self.flags_only,
             is_timed=self.is_timed,
             has_frontend=self.program.frontend is not None,
+            frontend_is_slow=self.program.is_slow,
             may_shrink_blocks=harm.SMALLER_BLOCKS in self.allow,
             edits_follow=self.edits_follow,
             flags_are_fixed=self.file_flags is not None,
