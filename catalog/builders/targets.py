@@ -131,6 +131,7 @@ class NvccTarget(_FrontendTarget):
         with files.scratch_folder() as folder:
             (folder / f"kernels.{kind}").write_bytes(source)
             arguments = [phase, nvcc.target(architecture), *flags, f"kernels.{kind}"]
+            arguments.append("-Wno-deprecated-gpu-targets")  # or every probe of those would warn
             return nvcc.run(self.compiler, arguments, folder, limits.PROBE_SECONDS)
 
 

@@ -82,6 +82,8 @@ class Project:
             handover.mark_as_stale(source, self._built)
         if rebuild and (self._tuned_sources or own_recipes):
             finished = self._run("Building the project's own code again", {})
+            if not finished.ok:  # CMake drops its cache, and so fails once, when its nvcc changes
+                finished = self._run("Building it once more", {})
             if not finished.ok:
                 warn(f"The project's own build, which was run last, {finished.failure}")
 
