@@ -13,6 +13,7 @@ LAYERS = [
     "controls",
     "recipes",
     "release",
+    "pages",
     "builders",
     "client",
     "publisher",

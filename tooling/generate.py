@@ -17,6 +17,7 @@ from catalog.schema.manifest import OPEN_FORMAT, Index, Manifest
 from catalog.schema.program import ProgramResult
 from catalog.schema.recipe import Recipe
 from catalog.schema.run import Comparison, Header, Result, Trial
+from catalog.schema.site import CatalogData
 from catalog.schema.versions import COMPILERS
 
 ROOT = Path(__file__).parent.parent
@@ -25,6 +26,7 @@ SCHEMAS = {
     "index": Index,
     "search-space": SearchSpace,
     "recipe": Recipe,
+    "catalog": CatalogData,
     "launch": LaunchFile,
     "program": ProgramResult,
     "journal-line": Header | Trial | Comparison,

@@ -36,7 +36,7 @@ def build_release(
     spaces: list[StoredSpace] = []
     with progress.bar("Probing", len(wanted)) as advance:
         for compiler, variants in wanted:
-            probed = probe(compiler, jobs)
+            probed = _with_advisories(probe(compiler, jobs), plan)
             progress.say(f"{compiler}: {len(probed.controls)} controls")
             if unreviewed := unreviewed_options(probed):
                 warn(f"{compiler} has unreviewed options, in no variant: {', '.join(unreviewed)}")
@@ -47,6 +47,16 @@ def build_release(
     for space in _with_older_builds_named(spaces):
         assets.append(_asset(space, describe_variant(space.variant, plan.variant)))
     return write_release(root, tag, date, assets)
+
+
+def _with_advisories(space: StoredSpace, plan: Plan) -> StoredSpace:
+    version = minor_version(space.compiler_build)
+    own = tuple(
+        each
+        for each in plan.advisory
+        if space.compiler in each.compilers and version in map(minor_version, each.builds)
+    )
+    return msgspec.structs.replace(space, advisories=own or msgspec.UNSET)
 
 
 def _with_older_builds_named(spaces: Sequence[StoredSpace]) -> Iterator[StoredSpace]:
@@ -101,7 +111,7 @@ def _ready_made(file: ReadyMade, plan: Plan) -> tuple[Entry, bytes | Path]:
     variant = (file.variant or (space.variant if space else "default")).strip().lower()
     content: bytes | Path = path
     if space and space.variant == PROBED_VARIANT != variant:
-        content = encode_space(variant_of(space, variant, plan.variant))
+        content = encode_space(variant_of(_with_advisories(space, plan), variant, plan.variant))
     elif space and space.variant != variant:
         content = encode_space(msgspec.structs.replace(space, variant=variant))
     entry = Entry(

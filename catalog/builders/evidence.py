@@ -1,7 +1,8 @@
 """From what the compiler made of the probe kernels to what the catalog says about each value.
 
-That two values gave the same code is a claim about other people's kernels too. It is never made for
-a control whose effect depends on the kernel, as a register budget's does.
+That two values gave the same code is a claim about other people's kernels too. It is made only if
+it held on every architecture, and never for a control whose effect depends on the kernel, as a
+register budget's does.
 """
 
 from collections.abc import Mapping
@@ -19,34 +20,34 @@ def findings(
     option: Definition, baseline: ByArchitecture, seen: Mapping[Value, ByArchitecture]
 ) -> tuple[Finding, ...]:
     """A finding for each value that was tried."""
-    effects = {
-        architecture: _effects(option, before, {v: row[architecture] for v, row in seen.items()})
-        for architecture, before in baseline.items()
-    }
     found, first_with_code = [], dict[str, Value]()
     for value, row in seen.items():
-        own = {architecture: each[value] for architecture, each in effects.items()}
+        effects = {name: _effect(baseline[name], each) for name, each in row.items()}
         refused_on = tuple(
-            a for a, effect in own.items() if effect.outcome in ("warned", "refused")
+            a for a, each in effects.items() if each.outcome in ("warned", "refused")
         )
-        kernels = tuple(sorted({kernel for effect in own.values() for kernel in effect.kernels}))
-        code = repr([(a, each.code) for a, each in row.items() if a not in refused_on])
-        first = value if option.depends_on_kernel else first_with_code.setdefault(code, value)
+        if len(refused_on) == len(effects):
+            warned = any(each.outcome == "warned" for each in effects.values())
+            found.append(Finding(value=value, outcome="warned" if warned else "refused"))
+            continue
         finding = Finding(
-            value=value, outcome="default", refused_on=refused_on, by_architecture=own
+            value=value,
+            outcome="changed",
+            kernels=tuple(sorted({kernel for each in effects.values() for kernel in each.kernels})),
+            architectures=tuple(name for name, each in effects.items() if each.kernels),
+            refused_on=refused_on,
         )
-        if len(refused_on) == len(own):
-            warned = any(effect.outcome == "warned" for effect in own.values())
-            finding = Finding(value=value, outcome="warned" if warned else "refused")
-        elif kernels:
-            finding = replace(
-                finding,
-                outcome="changed" if first == value else "same",
-                same_as=None if first == value else first,
-                kernels=kernels,
-                architectures=tuple(a for a, effect in own.items() if effect.kernels),
-            )
-        found.append(finding)
+        code = repr([(name, each.code) for name, each in row.items() if name not in refused_on])
+        if not finding.kernels:
+            finding = replace(finding, outcome="default")
+        elif not option.depends_on_kernel and first_with_code.setdefault(code, value) != value:
+            finding = replace(finding, outcome="same", same_as=first_with_code[code])
+        if finding.outcome != "changed" and not option.depends_on_kernel:
+            for name in effects.keys() - set(refused_on):
+                effects[name] = replace(
+                    effects[name], outcome=finding.outcome, same_as=finding.same_as
+                )
+        found.append(replace(finding, by_architecture=effects))
     return tuple(found)
 
 
@@ -57,22 +58,12 @@ def claims(option: Definition, evidence: tuple[Finding, ...]) -> tuple[Finding, 
     return evidence
 
 
-def _effects(
-    option: Definition, baseline: Observation, seen: Mapping[Value, Observation]
-) -> dict[Value, Effect]:
-    """The effect of each value on one architecture."""
-    effects, first_with_code = {}, dict[str, Value]()
-    for value, observation in seen.items():
-        code = observation.code
-        kernels = tuple(sorted(name for name in code if code[name] != baseline.code.get(name)))
-        # A compiler often exits 0 and only warns that it ignored something.
-        if not code or not observation.warnings <= baseline.warnings:
-            effect = Effect(outcome="warned" if observation.outcome == "accepted" else "refused")
-        elif not kernels:
-            effect = Effect(outcome="accepted" if option.depends_on_kernel else "default")
-        elif option.depends_on_kernel or first_with_code.setdefault(repr(code), value) == value:
-            effect = Effect(outcome="changed", kernels=kernels)
-        else:
-            effect = Effect(outcome="same", same_as=first_with_code[repr(code)], kernels=kernels)
-        effects[value] = effect
-    return effects
+def _effect(baseline: Observation, seen: Observation) -> Effect:
+    """What one value did on one architecture."""
+    # A compiler often exits 0 and only warns that it ignored something.
+    if not seen.code or not seen.warnings <= baseline.warnings:
+        return Effect(outcome="warned" if seen.outcome == "accepted" else "refused")
+    kernels = tuple(
+        sorted(name for name in seen.code if seen.code[name] != baseline.code.get(name))
+    )
+    return Effect(outcome="changed" if kernels else "accepted", kernels=kernels)

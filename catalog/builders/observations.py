@@ -59,9 +59,7 @@ class Observer:
 
     def forget_refusals(self) -> None:
         """Drop the refusals of a failed probe, which a broken install may have caused."""
-        self._known = {
-            k: seen for k, seen in dict(self._known).items() if seen.outcome == "accepted"
-        }
+        self._known = {key: seen for key, seen in dict(self._known).items() if seen.code}
         self._grew = True
 
     def save(self) -> None:

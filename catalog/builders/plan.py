@@ -1,4 +1,4 @@
-"""catalog.toml: the compilers to probe, and the ready-made files to publish."""
+"""catalog.toml: the compilers to probe, their advisories, and ready-made files to publish."""
 
 import itertools
 from pathlib import Path
@@ -10,7 +10,9 @@ from catalog.base import files
 from catalog.base.errors import InputError
 from catalog.builders.variants import VARIANTS, OwnVariant
 from catalog.compilers import install
+from catalog.controls.registry import definitions
 from catalog.schema import documents
+from catalog.schema.space import Advisory
 from catalog.schema.versions import COMPILERS, minor_version, natural_key, parse_version
 
 
@@ -42,13 +44,27 @@ class ReadyMade(msgspec.Struct, forbid_unknown_fields=True):
     description: str | None = None
 
 
+class PlannedAdvisory(Advisory, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """An `[[advisory]]`. A misspelt key is an error here, and is ignored in a published one."""
+
+    def __post_init__(self) -> None:
+        if unknown := set(self.compilers) - set(COMPILERS):
+            raise ValueError(f"{min(unknown)!r} is not one of {', '.join(COMPILERS)}")
+        known = definitions().get(self.control or "")
+        if (self.control or self.values) and not (known and all(map(known.fits, self.values))):
+            raise ValueError(f"the advisory {self.id} names no control, or a value that it lacks")
+
+
 class Plan(msgspec.Struct, forbid_unknown_fields=True):
     format: int = 1
     compiler: list[Compilers] = []
     file: list[ReadyMade] = []
     variant: list[OwnVariant] = []
+    advisory: list[PlannedAdvisory] = []
 
     def __post_init__(self) -> None:
+        if len({each.id for each in self.advisory}) < len(self.advisory):
+            raise ValueError("two advisories have the same id")
         known = [*VARIANTS, *(own.name for own in self.variant)]
         if len(set(known)) < len(known):
             raise ValueError("two variants have the same name")

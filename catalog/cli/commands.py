@@ -20,7 +20,7 @@ _COMMANDS = {
     "Run a site": {"mirroring": "mirror verify sign cache"},
     "Build a catalog": {
         "building": "toolchain probe build outdated",
-        "publishing": "pack publish withdraw",
+        "publishing": "pack publish withdraw site",
     },
 }
 _HOMES = {

@@ -1,7 +1,9 @@
 """doctor."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from typing import Literal, NamedTuple
@@ -13,8 +15,10 @@ from catalog.base.errors import CatalogError, NotFoundError, missing_extra
 from catalog.base.gpu import driver_problem, gpu_architecture
 from catalog.cli import common
 from catalog.client.cache import Cache
+from catalog.client.providers import PROVIDERS
 from catalog.client.resolution import resolve
 from catalog.compilers import cupti, discovery
+from catalog.compilers.compiler import Compiler
 from catalog.compilers.install import prove
 from catalog.schema.versions import COMPILERS
 from catalog.tuner.capture.watcher import built_watcher
@@ -30,7 +34,7 @@ class Finding(NamedTuple):
 @click.command("doctor")
 @common.json_option
 def doctor_command(as_json: bool) -> None:
-    """Check compilers, GPU, catalog source and cache, each with its fix.
+    """Check compilers, CUPTI, GPU, catalog source and cache, each with its fix.
 
     Exits with 1 if something is set up and does not work.
 
@@ -66,8 +70,23 @@ def _guarded(check: Callable[[], Finding]) -> Finding:
 def _compiler(name: str) -> Finding:
     for place, compiler in discovery.installed(name):
         prove(compiler)
-        return Finding("ok", f"{compiler.build} at {compiler.path} ({place})")
+        return Finding(
+            "ok", f"{compiler.build} at {compiler.path} ({place}){_advisories(compiler)}"
+        )
     return Finding("absent", "not found", f"ciq-catalog toolchain install {name} 13.3")
+
+
+def _advisories(compiler: Compiler) -> str:
+    """The catalog's advisories for a build, on this machine's GPU if it has one."""
+    with (
+        suppress(CatalogError),
+        warnings.catch_warnings(action="ignore"),
+    ):  # `_catalog` reports these
+        space = PROVIDERS[compiler.name](compiler.build).load()
+        if found := space.advisories_for(compiler.build, gpu_architecture()):
+            names = ", ".join(each.id for each in found)
+            return f"\nAdvisories: {names}. See `ciq-catalog show {compiler}`"
+    return ""
 
 
 def _cupti() -> Finding:

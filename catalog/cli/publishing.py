@@ -1,4 +1,4 @@
-"""pack, publish and withdraw."""
+"""pack, publish, withdraw and site."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -121,3 +121,23 @@ def _plan(planned: "Publication", stops_at_draft: bool) -> str:
     uploads = "".join(f"  {name}\n" for name in planned.uploads)
     count = len(planned.uploads)
     return f"Would {start}, upload {count} files, and {end}.\n{uploads}\n{planned.notes}"
+
+
+@click.command("site")
+@click.argument("root", type=common.PATH)
+@click.option("--output", "-o", type=common.PATH, required=True, help="The folder for the pages.")
+@common.json_option
+def site_command(root: Path, output: Path, as_json: bool) -> None:
+    """Write a catalog folder as static web pages.
+
+    \b
+    Example:
+      ciq-catalog site releases -o pages
+    """
+    from catalog.pages.site import write_site
+
+    *others, first_page = write_site(root, output)
+    if as_json:
+        common.print_json({"index": first_page, "files": len(others) + 1})
+    else:
+        click.echo(first_page)

@@ -10,10 +10,12 @@ from catalog.client.latest import standing
 from catalog.client.locate import configured_source
 from catalog.client.providers import PROVIDERS
 from catalog.client.resolution import resolve
+from catalog.compilers import discovery
 from catalog.release.folder import read_space
 from catalog.schema.documents import spell
 from catalog.schema.space import Control, StoredSpace
 from catalog.schema.tags import is_pack, names_pack, spaces_then_packs
+from catalog.schema.versions import minor_version, parse_architecture, parse_version
 
 
 @click.command("list")
@@ -54,6 +56,7 @@ def list_command(
 @click.argument("version", required=False)
 @common.tag_option
 @common.variant_option
+@click.option("--arch", help="Only the values, evidence and advisories for this architecture.")
 @click.option(
     "--all", "everything", is_flag=True, help="Also list every excluded option, with its reason."
 )
@@ -64,6 +67,7 @@ def show_command(
     version: str | None,
     tag: str,
     variant: str,
+    arch: str | None,
     everything: bool,
     refresh: bool,
     as_json: bool,
@@ -79,6 +83,7 @@ def show_command(
     if names_pack(compiler):
         _print_pack(compiler if tag == "latest" else f"{compiler}@{tag}", refresh, as_json)
         return
+    build = None
     if compiler.lower() not in PROVIDERS and version is None:
         space = read_space(files.expand_user(compiler))
     else:
@@ -87,8 +92,17 @@ def show_command(
         )
         if refresh:
             provider.retrieve(refresh=True)
-        space = provider.load()
+        space, build = provider.load(), _build_meant(compiler.lower(), version)
+    if arch:
+        kept = tuple(
+            each for each in space.advisories or () if each.reaches(parse_architecture(arch))
+        )
+        space = msgspec.structs.replace(
+            space.for_architecture(arch), advisories=kept or msgspec.UNSET
+        )
     print_space(space, everything, as_json)
+    if not as_json:
+        _print_advisories(space, build or space.compiler_build)
 
 
 @click.command("fetch")
@@ -136,6 +150,28 @@ def print_space(space: StoredSpace, everything: bool, as_json: bool) -> None:
         common.print_table(["Excluded", "Reason"], excluded)
     if hidden := len(space.excluded) - len(excluded):
         click.echo(f"\n{hidden} more options are excluded without probing; --all lists them.")
+
+
+def _build_meant(compiler: str, version: str | None) -> str | None:
+    """The exact build that was asked about, which need not be the one that was probed."""
+    if version in (None, "auto"):
+        return discovery.find(compiler).build
+    asked = parse_version(str(version))
+    return asked if asked != minor_version(asked) else None
+
+
+def _print_advisories(space: StoredSpace, build: str) -> None:
+    own = space.advisories_for(build)
+    for each in own:
+        common.print_text(
+            f"\nAdvisory {each.id}, for {space.compiler} {build}\n  {each.summary}\n"
+            f"  {each.describe()} {each.source}"
+        )
+    for each in space.advisories or ():
+        if each not in own:
+            version = minor_version(build)
+            builds = ", ".join(other for other in each.builds if minor_version(other) == version)
+            common.print_text(f"\nThe advisory {each.id} is for other builds: {builds}.")
 
 
 def _print_tags(as_json: bool) -> None:

@@ -91,14 +91,19 @@ class SearchSpace(StoredSpace, frozen=True, kw_only=True):
                 raise InputError(f"{pair} do not work together. Choose one of them.")
         return Candidate(settings, self.compiler_of_candidates)
 
-    def sample(self, count: int, seed: int = 0, flags_only: bool = False) -> list[Candidate]:
+    def sample(
+        self, count: int, seed: int = 0, flags_only: bool = False, arch: str | None = None
+    ) -> list[Candidate]:
         """Draw distinct, valid candidates, each with a few controls chosen.
 
         Args:
             count: How many. A space that has fewer gives all that it has.
             seed: The same seed gives the same candidates.
             flags_only: Leave out the PTX controls, so that `candidate.flags` is all there is.
+            arch: Such as `sm_90`. Draw only what the compiler accepts, and acts on, for it.
         """
+        if arch:
+            return self.for_architecture(arch).sample(count, seed, flags_only)
         if not isinstance(count, numbers.Integral) or count < 0:
             raise InputError(f"count is {count!r}. Give a whole number, 0 or more.")
         offered, conflicts = self._offered(flags_only), Conflicts(self)

@@ -25,8 +25,9 @@ from catalog.schema.versions import parse_version
 from catalog.tuner.meters.meter import Meter
 from catalog.tuner.meters.ray_cluster import Cluster, ClusterMeter
 from catalog.tuner.objectives import GPU_OBJECTIVES
+from catalog.tuner.tunables.advice import SpaceOf
 from catalog.tuner.tunables.harness import Harness, StaticHarness
-from catalog.tuner.tunables.kernel import KernelTunable, OtherPtxas
+from catalog.tuner.tunables.kernel import KernelTunable
 from catalog.tuner.tunables.tunable import Runnable
 
 if TYPE_CHECKING:
@@ -147,7 +148,7 @@ def _spaces(program: Program, options: KernelOptions) -> tuple[list[SearchSpace]
     return [space, frontend_space], origin
 
 
-def _other_ptxas(program: Program, options: KernelOptions) -> dict[str, OtherPtxas]:
+def _other_ptxas(program: Program, options: KernelOptions) -> dict[str, SpaceOf]:
     asked = comma_separated(options.ptxas_versions)
     if asked and options.flags_only:
         raise InputError("No flag can choose another ptxas. Drop --flags-only or --ptxas-versions.")
@@ -161,7 +162,7 @@ def _other_ptxas(program: Program, options: KernelOptions) -> dict[str, OtherPtx
             compiler
         ):
             space, _ = spaces.for_compiler(compiler, options.variant, options.tag)
-            others[compiler.build] = OtherPtxas(compiler, space)
+            others[compiler.build] = SpaceOf(compiler, space)
     return others
 
 

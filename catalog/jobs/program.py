@@ -32,6 +32,7 @@ from catalog.schema.program import (
     ProgramResult,
 )
 from catalog.schema.recipe import Measurements
+from catalog.schema.run import RESULT
 from catalog.tuner.capture import recording
 from catalog.tuner.capture.project import Project
 from catalog.tuner.capture.proof import Change, Prover, Turns, require_success
@@ -43,6 +44,7 @@ from catalog.tuner.meters.command import OutputCheck
 from catalog.tuner.reports import program_page
 from catalog.tuner.reports.run_folder import code_remarks, read_run
 from catalog.tuner.search.journal import cannot_resume, claim
+from catalog.tuner.tunables.advice import ADVISED
 from catalog.tuner.tunables.harm import OTHER_KERNELS
 
 _WORK = ".work"  # scratch space in the run folder, since captures are large and are moved from it
@@ -126,6 +128,7 @@ class _Tuning:
         if runs:
             _enter_gains(result, kept, runs)
             result.notes = [note for change in kept for note in _notes(change, self._folder)]
+        result.notes += _advisories(self._folder)
         self._write_recipes(result, kept)
         return result
 
@@ -256,6 +259,15 @@ def _notes(change: Change, folder: Path) -> Iterator[str]:
             notes += code_remarks(alone)
         if notes:
             yield f"{name}: {' '.join(notes)}"
+
+
+def _advisories(folder: Path) -> list[str]:
+    """The line that each search has on its compiler's advisories, once."""
+    results = [
+        read_run(path.parent).result for path in sorted(folder.glob(f"{SEARCHES}/*/{RESULT}"))
+    ]
+    notes = [note for result in results if result for note in result.notes]
+    return list(dict.fromkeys(note for note in notes if ADVISED in note))
 
 
 @contextmanager

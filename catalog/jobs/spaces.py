@@ -67,4 +67,5 @@ def _may_step_aside(provider: CatalogSearchSpace) -> bool:
 def _content_hash(space: StoredSpace) -> str:
     """Leaves out the marks that come from this package, so that an upgrade can resume a search."""
     controls = tuple(msgspec.structs.replace(each, moves_fusion=False) for each in space.controls)
-    return files.sha256(payload(encode_space(msgspec.structs.replace(space, controls=controls))))
+    unmarked = msgspec.structs.replace(space, controls=controls, advisories=msgspec.UNSET)
+    return files.sha256(payload(encode_space(unmarked)))

@@ -7,13 +7,16 @@ import zstandard
 
 from catalog.base import limits
 from catalog.base.errors import ClosedFormatError, InputError, VerificationError
-from catalog.schema.versions import END, capability, family, parse_architecture
+from catalog.schema.documents import spell
+from catalog.schema.versions import ARCHITECTURE, END, capability, family, parse_architecture
 
 Value = bool | int | str
 Safety = Literal["exact", "numeric", "unreviewed"]
 Stage = Literal["frontend", "ptx", "ptxas", "tileiras"]
 # These texts reach tables, release notes and file names.
 Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+-]*" + END, max_length=100)]
+
+Build = Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,6}" + END)]
 
 MAGIC = b"CIQOPEN\0"
 FORMAT_VERSION = 1
@@ -91,6 +94,40 @@ class Conflict(msgspec.Struct, frozen=True, kw_only=True):
     values: tuple[tuple[Value, Value], ...]
 
 
+class Advisory(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A miscompile that someone has reported in public."""
+
+    id: Name
+    summary: Annotated[str, msgspec.Meta(min_length=1, max_length=1000)]
+    source: Annotated[str, msgspec.Meta(pattern=r"^https?://[!-~]+" + END, max_length=500)]
+    compilers: Annotated[tuple[Name, ...], msgspec.Meta(min_length=1)]
+    builds: Annotated[tuple[Build, ...], msgspec.Meta(min_length=1)]
+    fixed_in: Build | None = None
+    architectures: tuple[Annotated[str, msgspec.Meta(pattern=ARCHITECTURE)], ...] = ()  # or all
+    control: Name | None = None  # without one, it concerns the build whatever is chosen
+    values: tuple[Value, ...] = ()  # of that control; without any, all
+    reproduced: bool = False  # by the catalog's maintainers
+
+    def reaches(self, architecture: str | None) -> bool:
+        """Whether it concerns an architecture. sm_90 and sm_90a count as one."""
+        listed = set(map(capability, self.architectures))
+        return not listed or architecture is None or capability(architecture) in listed
+
+    def forbids(self, control: str, value: object) -> bool:
+        return control == self.control and (not self.values or value in self.values)
+
+    def describe(self) -> str:
+        """Where it holds, and how far it can be trusted."""
+        choice = "=".join(filter(None, [self.control, ",".join(map(spell, self.values))]))
+        parts = [
+            f"On {', '.join(self.architectures) or 'any architecture'}",
+            f" with {choice}" if choice else "",
+            f"; fixed in {self.fixed_in}. " if self.fixed_in else "; no fix is known. ",
+            "We reproduced it." if self.reproduced else "We did not reproduce it.",
+        ]
+        return "".join(parts)
+
+
 class StoredSpace(msgspec.Struct, frozen=True, kw_only=True):
     """The controls of one compiler version and variant, as a `.bin` file holds them."""
 
@@ -105,6 +142,15 @@ class StoredSpace(msgspec.Struct, frozen=True, kw_only=True):
     controls: tuple[Control, ...] = ()
     excluded: tuple[Excluded, ...] = ()
     conflicts: tuple[Conflict, ...] = ()
+    # For any build of this minor version, since one entry stands for them all.
+    advisories: tuple[Advisory, ...] | msgspec.UnsetType = msgspec.UNSET
+
+    def advisories_for(self, build: str | None = None, arch: str | None = None) -> list[Advisory]:
+        """The known miscompiles of one build, by default the probed one, on one architecture."""
+        build = build or self.compiler_build
+        return [
+            each for each in self.advisories or () if build in each.builds and each.reaches(arch)
+        ]
 
     def for_architecture(self, architecture: str) -> Self:
         """The values and evidence for one architecture, from the probed one of its family.
@@ -131,10 +177,9 @@ class StoredSpace(msgspec.Struct, frozen=True, kw_only=True):
             refused = [each.value for each in evidence if not each.accepted]
             values = tuple(value for value in control.values if value not in refused)
             controls.append(msgspec.structs.replace(control, values=values, evidence=evidence))
-            is_claimed = len(evidence) == len(control.evidence) > 0
             if not values:
                 idle[control.name] = f"Not accepted for {probed}."
-            elif is_claimed and all(each.outcome != "changed" for each in evidence):
+            elif control.evidence and all(each.outcome != "changed" for each in evidence):
                 idle[control.name] = f"Accepted for {probed}, but changed no probe kernel."
         return msgspec.structs.replace(
             self, controls=tuple(controls), probed_architectures=(probed,)

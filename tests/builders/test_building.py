@@ -13,7 +13,8 @@ from catalog.builders.plan import add_build, read_plan
 from catalog.builders.variants import VARIANTS
 from catalog.client.local_sources import bundle
 from catalog.client.resolution import resolve
-from catalog.schema.space import encode_space, payload
+from catalog.release.folder import open_catalog
+from catalog.schema.space import payload
 from tests.support import ROOT, TAG, cli, cli_json, contents, offer, script
 from tests.support.builds import write
 from tooling import propose_release
@@ -27,16 +28,17 @@ def build(text, root="out"):
 
 
 def test_a_bundled_asset_is_rebuilt_with_the_same_payload():
-    release = build(
-        '[[compiler]]\nname = "ptxas"\nbuilds = ["12.4.131"]\nvariants = ["att", "fastmath"]'
+    (rebuilt,) = build(PLAN).folder.glob("*.bin")
+    assert payload(rebuilt.read_bytes()) == payload(TileirasSearchSpace().retrieve().read_bytes())
+
+
+def test_each_bundled_release_is_small_and_the_first_is_as_it_was_released():
+    releases = open_catalog(ROOT / "releases")
+    assert all(sum(map(len, contents(each.folder).values())) < 1_000_000 for each in releases)
+    assert (
+        releases[0].manifest_sha256
+        == "34bfa41e10226b293261b6ef68d5f01812446c813c9dff41c36654c0cee8e8ef"
     )
-    for variant in ("att", "fastmath"):
-        bundled = PtxasSearchSpace("12.4", variant).retrieve()
-        marked = PtxasSearchSpace("12.4", variant).load()  # with what this package says of fusion
-        assert payload((release.folder / bundled.name).read_bytes()) == payload(
-            encode_space(marked)
-        )
-    assert release.manifest.manifest_format == "1.0.0"
 
 
 def test_any_folder_locale_and_number_of_jobs_give_the_same_bytes(tmp_path):

@@ -206,7 +206,7 @@ def test_another_ptxas_is_a_dimension_on_request(ridge_ptx):
         ridge_ptx,
         *SM_90,
         "--ptxas-versions",
-        "12.4,12.9",
+        "12.4,13.2,13.5",
         "--objective",
         "code-size",
         "--variant",
@@ -217,7 +217,11 @@ def test_another_ptxas_is_a_dimension_on_request(ridge_ptx):
         "run",
     )
     others = [trial for trial in trials() if "ptxas" in trial.candidate]
-    assert {trial.candidate["ptxas"] for trial in others} == {"12.4.131", "12.9.86"}
+    assert {trial.candidate["ptxas"] for trial in others} == {"13.2.86", "13.5.37"}
+    assert (
+        "ptxas=12.4.131, since the catalog has the advisory clamping"
+        in Path("run/result.json").read_text()
+    )
     assert {trial.status for trial in others} == {"ok"}
 
 

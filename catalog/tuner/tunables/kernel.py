@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice, product
-from typing import NamedTuple
 
 import msgspec
 
@@ -34,17 +33,13 @@ from catalog.tuner.domain import Dimension, Domain, parameter_dimensions
 from catalog.tuner.failures import CandidateError, is_passing, usual_timeout
 from catalog.tuner.parameters import Parameters, parameter_values
 from catalog.tuner.tunables import harm, isolation
+from catalog.tuner.tunables.advice import Advice, SpaceOf
 from catalog.tuner.tunables.harness import Harness
 from catalog.tuner.tunables.kernel_domain import fitted_domain
 from catalog.tuner.tunables.tunable import Prepared, Runnable, Tunable, trial_fingerprint
 
 _BASELINE = Candidate()
 _MOST_BLOCK_COMBINATIONS = 4096  # of the parameters that decide the block size
-
-
-class OtherPtxas(NamedTuple):
-    compiler: Compiler
-    space: SearchSpace
 
 
 @dataclass
@@ -56,7 +51,7 @@ class KernelTunable(Tunable[Runnable]):
     harness: Harness[Runnable]
     origin: Origin | None = None
     parameters: Parameters = field(default_factory=dict)
-    other_ptxas: Mapping[str, OtherPtxas] = field(default_factory=dict)  # by build
+    other_ptxas: Mapping[str, SpaceOf] = field(default_factory=dict)  # by build
     acfs: Mapping[str, bytes] = field(default_factory=dict)
     flags_only: bool = False
     allow: Collection[str] = ()
@@ -157,11 +152,12 @@ class KernelTunable(Tunable[Runnable]):
     def notes(self, candidate: Candidate) -> list[str]:
         withheld = defaultdict(list)
         for name, reason in self._domain.pruned.items():
-            if "--allow" in reason or "against --assume" in reason:
+            if any(mark in reason for mark in ("--allow", "against --assume", "advisory")):
                 withheld[reason].append(name)
         notes = [
             f"Left out {', '.join(each)}, since {reason}." for reason, each in withheld.items()
         ]
+        notes += self._advice.notes()
         if not candidate.is_baseline:
             code = self._code(candidate, whole=True)
             notes += rendering.promises(candidate.controls)
@@ -186,9 +182,16 @@ class KernelTunable(Tunable[Runnable]):
             self.spaces,
             self._context,
             (parameter_dimensions(self.parameters), others),
+            self._advice,
             self._can_work,
             self._sparing_neighbours if self._guards_neighbours else list,
         )
+
+    @cached_property
+    def _advice(self) -> Advice:
+        compilers = filter(None, (self.program.ptxas, self.program.frontend))
+        own = list(map(SpaceOf, compilers, self.spaces))
+        return Advice(own, self.other_ptxas, self.program.architecture)
 
     def _sparing_neighbours(self, flags: Sequence[Setting]) -> list[Setting]:
         """Those of the flags that leave the other kernels alone.
@@ -240,6 +243,8 @@ class KernelTunable(Tunable[Runnable]):
 
     def _can_work(self, candidate: Candidate) -> bool:
         controls = {split_key(key)[0]: value for key, value in candidate.controls.items()}
+        if self._advice.against(candidate):
+            return False
         if build := candidate.get(PTXAS):
             other = self.other_ptxas[build].space
             lacks_control = any(name in self.spaces[0] and name not in other for name in controls)

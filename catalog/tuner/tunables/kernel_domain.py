@@ -13,6 +13,7 @@ from catalog.controls.space import SearchSpace
 from catalog.schema.documents import spell
 from catalog.schema.space import Control
 from catalog.tuner.domain import Dimension, Domain
+from catalog.tuner.tunables.advice import Advice
 from catalog.tuner.tunables.harm import OTHER_KERNELS
 
 _CHANGES_OTHERS = f"it changes the code of other kernels: give --allow {OTHER_KERNELS}"
@@ -22,6 +23,7 @@ def fitted_domain(
     spaces: Sequence[SearchSpace],
     context: SearchContext,
     around: tuple[list[Dimension], list[Dimension]],
+    advice: Advice,
     can_work: Callable[[Candidate], bool],
     harmless: Callable[[Sequence[Setting]], list[Setting]],
 ) -> Domain:
@@ -55,9 +57,14 @@ def fitted_domain(
 
     file_wide = domain.reach_other_kernels
     flags = [each for dim in domain.dimensions if dim.axis in file_wide for each in dim.settings]
-    _prune(domain, set(flags) - set(harmless(flags)))
+    _prune(domain, set(flags) - set(harmless(flags)), _CHANGES_OTHERS)
     before, after = around
-    domain.dimensions = [each for each in (*before, *domain.dimensions, *after) if each.values]
+    domain.dimensions = [*before, *domain.dimensions, *after]
+    advised = {each: advice.against(Candidate([each])) for each in domain.settings()}
+    for advisory in dict.fromkeys(filter(None, advised.values())):
+        settings = {setting for setting, found in advised.items() if found == advisory}
+        _prune(domain, settings, f"the catalog has the advisory {advisory.id} on it")
+    domain.dimensions = [each for each in domain.dimensions if each.values]
     domain.reach_other_kernels |= {each.axis for each in after}
     if not context.has_other_kernels:
         domain.reach_other_kernels = set()
@@ -93,10 +100,10 @@ def _add(
             domain.gentler[setting] = other
 
 
-def _prune(domain: Domain, harmful: set[Setting]) -> None:
+def _prune(domain: Domain, harmful: set[Setting], reason: str) -> None:
     for index, flag in enumerate(domain.dimensions):
         kept = tuple(each.value for each in flag.settings if each not in harmful)
         if dropped := [spell(value) for value in flag.values if value not in kept]:
-            name = f"{flag.axis.name}={','.join(dropped)}" if kept else flag.axis.name
-            domain.pruned[name] = _CHANGES_OTHERS
+            is_whole = not kept and flag.axis.kind == "control"
+            domain.pruned[flag.axis.name + ("" if is_whole else f"={','.join(dropped)}")] = reason
             domain.dimensions[index] = replace(flag, values=kept)
