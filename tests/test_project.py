@@ -103,3 +103,11 @@ def test_stored_packs_and_withdrawals_still_open(kind, monkeypatch):
     assert cli_json("show", "pack:fixture")["pin"].startswith("recipe-packs-2026.12.01@")
     withdrawn = cli("show", "pack:fixture@recipe-packs-2026.12.02")
     assert "Withdrawn at the source" in withdrawn.stderr and "ridge(" in withdrawn.stdout
+
+
+def test_a_stored_program_and_its_launches_of_format_2_still_open():
+    shutil.copytree(FIXTURES.with_name("launch-2-and-program-1"), "run")
+    assert "faster on the GPU" in Path(cli("report", "run").stdout.strip()).read_text()
+    launch = Path("run/captures/spread/launch.toml")
+    plan = cli_json("tune", "run/heat.cu", "--arch=sm_90", "--launch", launch, "--plan-only")
+    assert plan["dimensions"]["ptx.specialize@1"] == [16]
