@@ -20,9 +20,12 @@ _running: dict[int, int] = {}  # thread -> the process that it waits for
 _this_thread = threading.local()  # in a pool's thread, `abandoned` is set once the pool is left
 _DRAIN_SECONDS = 1.0  # how long a daemon that outlives a program may keep its output open
 
-# Waits for its input to close, which happens even when this process is killed outright. It then
-# ends a process group, and touches any files that follow the group's number.
-_WATCHDOG = 'read -r _; kill -s KILL -- "-$0"; [ $# = 0 ] || { sleep 1; touch -c -- "$@"; }'
+# Reads a process group's number, and waits for its input to close, which happens even when this
+# process is killed outright. It then ends that group, and touches any files that it was given.
+_WATCHDOG = (
+    'read -r group; read -r _; kill -s KILL -- "-$group"; '
+    '[ $# = 0 ] || { sleep 1; touch -c -- "$@"; }'
+)
 
 
 @dataclass(frozen=True)
@@ -85,15 +88,18 @@ def run_shell(
     touch_if_killed: Sequence[Path] = (),
 ) -> Finished:
     """Run a user's shell command, which is ended even if this process is killed meanwhile."""
-    process = _start(["sh", "-c", command], None, env, b"", attached=False)
     with subprocess.Popen(
-        ["sh", "-c", _WATCHDOG, str(process.pid), *touch_if_killed],
+        ["sh", "-c", _WATCHDOG, "watchdog", *touch_if_killed],
+        bufsize=0,
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         start_new_session=True,
     ) as watchdog:
         try:
+            process = _start(["sh", "-c", command], None, env, b"", attached=False)
+            assert watchdog.stdin is not None
+            watchdog.stdin.write(b"%d\n" % process.pid)
             return _finish(process, timeout, b"")
         finally:
             watchdog.kill()

@@ -97,6 +97,7 @@ class Job(Generic[Runnable]):
             with progress.bar("Searching", budget, left) as advance, suppress(BudgetSpent):
                 search.on_trial = lambda _: advance(1)
                 STRATEGIES[strategy](search, seed)
+            search.recall()
             with progress.bar("Confirming", None):
                 result = conclude(search, output)
         result = msgspec.structs.replace(result, seconds=time.monotonic() - began)

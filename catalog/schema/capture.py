@@ -25,7 +25,6 @@ class SeenKernel(msgspec.Struct, frozen=True, kw_only=True):
     symbol: str
     launches: int
     nanoseconds: int
-    graph_nanoseconds: int = 0
     max_block: int
     samples: list[SeenLaunch] = []
 

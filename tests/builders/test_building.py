@@ -22,6 +22,12 @@ from tooling import propose_release
 PLAN = '[[compiler]]\nname = "tileiras"  # a remark\nbuilds = ["13.3.36"]\n'
 
 
+@pytest.fixture(autouse=True)
+def shared_probes(own_folders, tmp_path_factory, monkeypatch):
+    """Most of these tests probe the same compiler, and once is enough."""
+    monkeypatch.setenv("CIQ_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "probes"))
+
+
 def build(text, root="out"):
     Path("catalog.toml").write_text(text)
     return build_release(plans.read_plan(Path("catalog.toml")), TAG, Path(root))

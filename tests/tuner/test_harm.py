@@ -99,4 +99,4 @@ def test_the_controls_that_move_fusion_are_marked():
     marked = {
         control.name for control in PtxasSearchSpace().load().controls if control.moves_fusion
     }
-    assert marked == {"ptx.nounroll", "opt-level", "Ofast-compile"}
+    assert marked == {"ptx.nounroll", "ptx.specialize", "opt-level", "Ofast-compile"}

@@ -138,7 +138,6 @@ def _added(first: SeenKernel, second: SeenKernel) -> SeenKernel:
         first,
         launches=first.launches + second.launches,
         nanoseconds=first.nanoseconds + second.nanoseconds,
-        graph_nanoseconds=first.graph_nanoseconds + second.graph_nanoseconds,
         max_block=max(first.max_block, second.max_block),
         samples=first.samples + second.samples,
     )

@@ -58,7 +58,7 @@ struct Sample {
 };
 
 struct Kernel {
-    uint64_t calls = 0, launches = 0, nanoseconds = 0, graph_nanoseconds = 0;
+    uint64_t calls = 0, launches = 0, nanoseconds = 0;
     int max_block = 0;
     vector<Sample> samples;
 };
@@ -284,7 +284,6 @@ void CUPTIAPI add_up_times(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t 
         Kernel& kernel = state.kernels[run.name];
         kernel.launches += 1;
         kernel.nanoseconds += run.end - run.start;
-        kernel.graph_nanoseconds += run.graphId ? run.end - run.start : 0;
         kernel.max_block = std::max(kernel.max_block, run.blockX * run.blockY * run.blockZ);
         for (Sample& each : kernel.samples)
             if (each.correlation == run.correlationId) each.nanoseconds = run.end - run.start;
@@ -303,7 +302,6 @@ void write_survey() try {
             samples += closed(each.json + number("nanoseconds", each.nanoseconds), "},");
         kernels += closed("{" + text("symbol", name) + number("launches", kernel.launches) +
                               number("nanoseconds", kernel.nanoseconds) +
-                              number("graph_nanoseconds", kernel.graph_nanoseconds) +
                               number("max_block", kernel.max_block) +
                               member("samples", closed(samples, "]")),
                           "},");

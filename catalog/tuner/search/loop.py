@@ -103,13 +103,23 @@ class Search(Generic[Runnable]):
         wanted = list(dict.fromkeys(filter(self.domain.can_work, candidates)))
         new = [candidate for candidate in wanted if candidate not in self._asked]
         affordable = new[: int(min(len(new), max(self.budget - len(self.trials), 0)))]
-        self._run([each for each in affordable if (each, True) not in self._known], searched=True)
+        unknown = [each for each in affordable if (each, True) not in self._known]
+        # A journal from another version may hold trials that this strategy has not asked for.
+        room = self.budget - sum(searched for _, searched in self._known) if unknown else 0
+        self._run(unknown[: int(min(len(unknown), max(room, 0)))], searched=True)
         done = [candidate for candidate in affordable if (candidate, True) in self._known]
         self._asked.update(done)
         self.trials += [self._known[candidate, True] for candidate in done]
         if len(done) < len(new):
             raise BudgetSpent
         return {candidate: self._known[candidate, True] for candidate in wanted}
+
+    def recall(self) -> None:
+        """Take in the journal's trials that the strategy did not ask for, within the budget."""
+        for (candidate, searched), trial in list(self._known.items()):
+            if searched and candidate not in self._asked and len(self.trials) < self.budget:
+                self._asked.add(candidate)
+                self.trials.append(trial)
 
     def examine(self, candidates: Sequence[Candidate]) -> list[Trial]:
         """Try candidates outside the budget, once the search is over."""
