@@ -20,11 +20,11 @@ _FUNCTION = re.compile(
 )
 
 
-# The lines that ptxas prints only when it is given -v.
+# The lines that ptxas prints only when it is given -v. They start with the name of its file.
 _VERBOSE_LINE = re.compile(
-    r"(?m)^(ptxas info\s*: (\d+ bytes gmem|Compiling entry function|Function properties for"
+    r"(?m)^(\S+ info\s*: (\d+ bytes gmem|Compiling entry function|Function properties for"
     r"|Used \d+ registers|Compile time =|Overriding (maximum|global))"
-    r"|(ptxas)?[ .]+\d+ bytes stack frame).*\n"
+    r"|(ptxas\S*)?[ .]+\d+ bytes stack frame).*\n"
 )
 
 

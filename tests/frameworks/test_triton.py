@@ -152,16 +152,12 @@ def test_folds_and_read_only_loads_assemble_on_tritons_output(launched):
 
 
 def test_a_register_cap_is_shown_as_tritons_own_option(launched):
-    kernel = new_kernel()
+    kernel, space = new_kernel(), PtxasSearchSpace().load()
     result = tuner.tune(
         kernel,
-        lambda: kernel[(1,)](Pointer(), Pointer(), Pointer(), 1024, B=64),
+        lambda: kernel[(1,)](Pointer(), Pointer(), Pointer(), 1000, B=64, num_stages=1),
         objectives="registers",
-        budget=40,
-        space=msgspec.structs.replace(
-            space := PtxasSearchSpace().load(), controls=(space["ptx.maxnreg"],)
-        ),
+        space=msgspec.structs.replace(space, controls=(space["ptx.maxnreg"],)),
     )
-    assert (
-        result.source_line == f"matmul[grid](..., maxnreg={result.recipe.controls['ptx.maxnreg']})"
-    )
+    cap = result.recipe.controls["ptx.maxnreg"]
+    assert result.source_line == f"matmul[grid](..., maxnreg={cap})"
