@@ -83,7 +83,7 @@ def list_kernels(survey: Survey) -> list[KernelOutcome]:
 
 
 def keep_hottest(kernels: Iterable[KernelOutcome], count: int) -> list[KernelOutcome]:
-    """The first kernels that nothing speaks against. The rest are given their reason."""
+    """Return the first `count` kernels not yet ruled out, and give the rest a reason."""
     open_ones = [each for each in kernels if not each.reason]
     for each in open_ones[count:]:
         each.reason = f"It is not among the {count} slowest. Raise --kernels."
@@ -91,8 +91,9 @@ def keep_hottest(kernels: Iterable[KernelOutcome], count: int) -> list[KernelOut
 
 
 def _own_folder(folder: Path) -> Path:
-    """A folder that a capture may replace: none, or one that an earlier capture wrote."""
-    is_ours = re.compile(rf"\d+(\.after)?\.bin|{LAUNCH_FILE}|hint\.txt").fullmatch
+    """Return a folder for a capture, or raise if it exists and no earlier capture wrote it."""
+    hint = re.escape(recording.HINT_FILE)
+    is_ours = re.compile(rf"\d+(\.after)?\.bin|{LAUNCH_FILE}|{hint}").fullmatch
     if folder.exists() and not (
         (folder / "0.bin").exists() and all(is_ours(path.name) for path in folder.iterdir())
     ):

@@ -26,10 +26,6 @@ class CandidateError(TuningError):
         return cls("timeout" if timed_out else "compile-error", str(error))
 
 
-class ReplayError(TuningError):
-    """A captured launch, run alone, does not write what it wrote in its program."""
-
-
 def is_passing(status: Status, detail: str) -> bool:
     """Whether a failure came from a full disk or a killed compiler, and may not come again."""
     return status in ("compile-error", "error") and is_breakdown(detail)

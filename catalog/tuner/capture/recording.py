@@ -17,7 +17,7 @@ from catalog.tuner.capture.watcher import Ran, WatchedProgram
 from catalog.tuner.failures import usual_timeout
 
 _SECONDS_FOR_A_GIBIBYTE = 30  # to save it, on a slow disk
-_HINT = "hint.txt"  # beside a launch: what may keep it from being replayed
+HINT_FILE = "hint.txt"  # beside a launch: what may keep it from being replayed
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,10 @@ def record(
     options: CaptureOptions,
     scratch: Path,
 ) -> tuple[dict[str, str], Ran | None]:
-    """Capture kernels by signature. Returns why each of the others is missing, and the run."""
+    """Run the program, and save a launch of each kernel in `wishes`.
+
+    Returns the reason for each kernel that could not be saved, and the run if one was needed.
+    """
     reasons, lines = {}, {}
     for signature, wish in wishes.items():
         if reason := _obstacle(survey, signature, wish.entry):
@@ -71,8 +74,8 @@ def record(
 def why_not_replayed(folder: Path, error: CatalogError) -> str:
     """The reason for leaving alone a kernel whose captured launch failed when run by itself."""
     cause = str(error).removeprefix("The baseline failed, so nothing was searched. ")
-    has_hint = (folder / _HINT).exists() and "differs from itself" not in cause
-    return f"{files.read_bytes(folder / _HINT).decode()} {cause}" if has_hint else cause
+    has_hint = (folder / HINT_FILE).exists() and "differs from itself" not in cause
+    return f"{files.read_bytes(folder / HINT_FILE).decode()} {cause}" if has_hint else cause
 
 
 def _obstacle(survey: Survey, signature: str, entry: Function | None) -> str | None:
@@ -123,9 +126,11 @@ def _keep(
     summed = _type_of_atomic_sums(wish.entry) if wish.entry and any(tolerance) else None
     write_launch_file(saved, launch, survey.kernels[signature], tolerance, summed)
     if any(region.holds_addresses for region in launch.regions):
-        files.write_bytes(saved / _HINT, b"Its arrays hold pointers, which cannot be followed.")
+        files.write_bytes(saved / HINT_FILE, b"Its arrays hold pointers, which cannot be followed.")
     elif survey.uses_textures and not wish.entry:
-        files.write_bytes(saved / _HINT, b"The program uses textures, which cannot be captured.")
+        files.write_bytes(
+            saved / HINT_FILE, b"The program uses textures, which cannot be captured."
+        )
     files.remove(path)
     files.remove(wish.folder)
     with files.writing(wish.folder):

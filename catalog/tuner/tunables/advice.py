@@ -24,7 +24,10 @@ class SpaceOf(NamedTuple):
 
 
 class Advice:
-    """`own` is the build's ptxas and front end, and `others` every other ptxas, by build."""
+    """The advisories for the compilers of one search, on its architecture.
+
+    `own` is the build's ptxas and front end, and `others` every other ptxas, by build.
+    """
 
     def __init__(self, own: Sequence[SpaceOf], others: Mapping[str, SpaceOf], arch: str) -> None:
         def of(each: SpaceOf) -> list[Advisory]:

@@ -14,7 +14,7 @@ def is_worthwhile(baseline: MachineCode) -> bool:
     return sum(len(each.code) for each in (entry, *entry.callees)) < _LARGEST_SHARE * size
 
 
-def with_witnesses(baseline: MachineCode) -> list[str]:
+def witnesses(baseline: MachineCode) -> list[str]:
     """The signatures of a few other kernels of like size, to show what a flag does to the rest."""
     (tuned,) = baseline.entries
     others = [entry for entry in baseline.input.module.entries.values() if entry is not tuned]

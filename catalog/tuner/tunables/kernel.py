@@ -198,7 +198,7 @@ class KernelTunable(Tunable[Runnable]):
 
         In a large file a few kernels stand for all, and `made_safe` looks at the rest later.
         """
-        witnesses = isolation.with_witnesses(self._baseline) if self._is_isolated else None
+        witnesses = isolation.witnesses(self._baseline) if self._is_isolated else None
         before = self._compile(_BASELINE, witnesses) if witnesses else self._baseline
 
         def spares_them(setting: Setting) -> bool:

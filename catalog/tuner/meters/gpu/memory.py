@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 import numpy as np
 
 from catalog.base.errors import TuningError
-from catalog.tuner.failures import CandidateError, ReplayError
+from catalog.tuner.failures import CandidateError
 from catalog.tuner.meters.gpu import closeness
 from catalog.tuner.meters.gpu.arrays import Array, Bytes, Inputs, Struct
 from catalog.tuner.meters.gpu.binding import Binding, Packed
@@ -62,14 +62,15 @@ class Memory:
         If the launch was captured, it must leave them as the program's own launch did.
         """
         changed, captured = self._changes(kernel), self._inputs.captured
-        for storage in [] if captured is None else sorted({*changed, *captured}):
-            assert captured is not None
+        if captured is None:
+            return changed
+        for storage in sorted({*changed, *captured}):
             actual = self._device.download(self._working[storage], self._sizes[storage])
             left = captured.get(storage, self._inputs.storages[storage])
             whose = "what the program's own launch left"
             if found := closeness.difference(self._inputs, storage, actual, left, whose):
                 self._require_repeatable(kernel, storage, actual)
-                raise ReplayError(f"The replay is not the program's launch: {found}.")
+                raise TuningError(f"The replay is not the program's launch: {found}.")
         return changed
 
     def learn(self, baseline: Kernel, binding: Binding) -> None:
@@ -90,7 +91,10 @@ class Memory:
         self.in_place = sorted({*changed_again, *self._inputs.scratch, *also_read})
 
     def _changes_once_cleared(self, baseline: Kernel, binding: Binding) -> list[int]:
-        """What a kernel writes whose outputs already hold its result, as in a benchmark's loop."""
+        """Spoil the outputs, run the kernel again, and return the storages that it changed.
+
+        A kernel seems to write nothing if its outputs already hold its result, as in a loop.
+        """
         originals = self._inputs.storages
         for storage in binding.stores_to - binding.loads_from:
             self._device.upload(self._pristine[storage], ~originals[storage])
