@@ -85,7 +85,8 @@ def test_choices_answer_the_question_and_last_in_the_address(pages, browser):
         page.select_option("[name=version]", "12.4")
         page.select_option("[name=gpu]", "sm_90")
         page.fill("[name=q]", "--ofast")
-        page.goto(page.url)
+        # Ask the page itself: Playwright hears of a new address a moment later.
+        page.goto(page.evaluate("location.href"))
         assert re.search(r"From 12.4 to 13.3. New: .*Ofast-compile", page.inner_text("#changes"))
         (row,) = page.locator("[data-control]:visible").all()
         assert [cell.get_attribute("class") for cell in row.locator("[data-states]").all()] == [
