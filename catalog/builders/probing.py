@@ -66,17 +66,15 @@ class _Probe:
         options, excluded = self._sort_options()
         controls = []
         with progress.bar(f"Probing {compiler}", len(options) + 1) as advance:
-            for option, evidence in zip(
-                options, self.pool.map(self._evidence, options), strict=True
-            ):
-                verdict = self._judge(option, evidence)
-                controls += [verdict] if isinstance(verdict, Control) else []
-                excluded += [verdict] if isinstance(verdict, Excluded) else []
+            for verdict in self.pool.map(self._judge, options):
+                if isinstance(verdict, Control):
+                    controls.append(verdict)
+                else:
+                    excluded.append(verdict)
                 advance(1)
-            pairs = combinations([c for c in controls if c.safety != "unreviewed"], 2)
-            conflicts = [
-                conflict for conflict in self.pool.map(self._conflict, pairs) if conflict.values
-            ]
+            reviewed = [each for each in controls if each.safety != "unreviewed"]
+            tried = self.pool.map(self._conflict, combinations(reviewed, 2))
+            conflicts = [conflict for conflict in tried if conflict.values]
         return StoredSpace(
             compiler=compiler.name,
             compiler_version=compiler.version,
@@ -135,7 +133,9 @@ class _Probe:
         seen = {value: observe(_setting(option, value)) for value in option.tried_values}
         return findings(option, baseline, seen)
 
-    def _judge(self, option: Definition, evidence: tuple[Finding, ...]) -> Control | Excluded:
+    def _judge(self, option: Definition) -> Control | Excluded:
+        """Try each value of an option. It is a control if any of them changes the code."""
+        evidence = self._evidence(option)
         if any(finding.outcome == "changed" for finding in evidence):
             return Control(
                 name=option.name,

@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from typing import Literal, NamedTuple
@@ -78,15 +77,13 @@ def _compiler(name: str) -> Finding:
 
 def _advisories(compiler: Compiler) -> str:
     """The catalog's advisories for a build, on this machine's GPU if it has one."""
-    with (
-        suppress(CatalogError),
-        warnings.catch_warnings(action="ignore"),
-    ):  # `_catalog` reports these
-        space = PROVIDERS[compiler.name](compiler.build).load()
-        if found := space.advisories_for(compiler.build, gpu_architecture()):
-            names = ", ".join(each.id for each in found)
-            return f"\nAdvisories: {names}. See `ciq-catalog show {compiler}`"
-    return ""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            space = PROVIDERS[compiler.name](compiler.build).load()
+    except CatalogError:
+        return ""  # the catalog has a check of its own, which reports its faults
+    names = [each.id for each in space.advisories_for(compiler.build, gpu_architecture())]
+    return f"\nAdvisories: {', '.join(names)}. See `ciq-catalog show {compiler}`" if names else ""
 
 
 def _cupti() -> Finding:

@@ -21,6 +21,10 @@ Controls = Mapping[str, Value]
 Choices = dict[str, tuple[Value, ...]]
 
 
+class Withheld(str):
+    """A reason to skip a control that might well pay. The result of a search repeats these."""
+
+
 class Definition(
     msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_field="kind"
 ):
@@ -104,7 +108,7 @@ class Definition(
         if self.declares_block and not search.blocks and not search.entries[0].block_bound:
             return "it needs the block size: give --block"
         if self.declares_block and search.promised_block:
-            return (
+            return Withheld(
                 f"the source promises blocks of {search.promised_block} threads: give "
                 "--allow smaller-blocks"
             )

@@ -20,7 +20,7 @@ from catalog.jobs.options import SearchOptions
 from catalog.recipes.toolchain import uses_other_ptxas
 from catalog.schema.recipe import Recipe, Scalar
 from catalog.schema.run import Header, Result
-from catalog.tuner.failures import CandidateError
+from catalog.tuner.failures import BaselineError, CandidateError
 from catalog.tuner.meters.meter import Meter
 from catalog.tuner.search import confirmation
 from catalog.tuner.search.climbing import climb
@@ -215,7 +215,7 @@ def requiring_the_baseline() -> Iterator[None]:
     try:
         yield
     except CandidateError as error:
-        raise TuningError(f"The baseline failed, so nothing was searched. {error}") from None
+        raise BaselineError(str(error)) from None
 
 
 def _as_texts(facts: dict[str, object]) -> dict[str, str]:

@@ -13,21 +13,23 @@ from catalog.compilers import discovery, ptxas
 from catalog.compilers.compiler import Compiler
 from catalog.compilers.program import Program
 from catalog.compilers.request import ProgramRequest
+from catalog.controls.candidate import Candidate
 from catalog.controls.definition import Controls
 from catalog.controls.space import SearchSpace
 from catalog.jobs import spaces
 from catalog.jobs.job import Job
 from catalog.jobs.options import KernelOptions, comma_separated
 from catalog.recipes import acf
-from catalog.schema.recipe import Origin
+from catalog.schema.recipe import Origin, Recipe
 from catalog.schema.tags import names_pack
 from catalog.schema.versions import parse_version
 from catalog.tuner.meters.meter import Meter
 from catalog.tuner.meters.ray_cluster import Cluster, ClusterMeter
 from catalog.tuner.objectives import GPU_OBJECTIVES
-from catalog.tuner.tunables.advice import SpaceOf
+from catalog.tuner.tunables.advice import Advice, SpaceOf
 from catalog.tuner.tunables.harness import Harness, StaticHarness
 from catalog.tuner.tunables.kernel import KernelTunable
+from catalog.tuner.tunables.kernel_builder import KernelBuilder
 from catalog.tuner.tunables.tunable import Runnable
 
 if TYPE_CHECKING:
@@ -99,37 +101,59 @@ def kernel_job(
             "launch with a tolerance or a reference, or use the default variant."
         )
     jobs = options.jobs or (cluster.cores if cluster else processes.cores())
-    tunable = KernelTunable(
+    builder = KernelBuilder(
         program=program,
         spaces=found,
-        harness=harness,
+        threads=harness.threads,
         origin=origin,
         parameters=options.parameters,
         other_ptxas=_other_ptxas(program, options),
         acfs=_acfs(program.ptxas, options),
-        flags_only=options.flags_only,
-        allow=options.allow,
-        is_timed=bool(meter.objectives),
         timeout=options.timeout,
-        jobs=jobs,
         assembler=cluster.assemble if cluster else ptxas.assemble,
-        edits_follow=edits_follow,
         file_flags=file_flags,
-        assume=options.assume,
         may_isolate=not harness.needs_whole_file and "compile-time" not in goals,
     )
+    tunable = KernelTunable(
+        builder,
+        harness,
+        flags_only=options.flags_only,
+        allow=options.allow,
+        assume=options.assume,
+        is_timed=bool(meter.objectives),
+        edits_follow=edits_follow,
+        jobs=jobs,
+    )
     if cluster:
-        cluster.require(
-            [program.ptxas, *(other.compiler for other in tunable.other_ptxas.values())]
-        )
+        others = [other.compiler for other in builder.other_ptxas.values()]
+        cluster.require([program.ptxas, *others])
     identity = {
-        "other compilers and controls files": " ".join([*tunable.other_ptxas, *tunable.acfs]),
+        "other compilers and controls files": " ".join([*builder.other_ptxas, *builder.acfs]),
         "flags only": str(options.flags_only),
         "allowances": " ".join(options.allow),
     }
     if options.assume:
         identity["assumptions"] = " ".join(options.assume)
     return Job(tunable, meter, goals, identity=identity, jobs=jobs)
+
+
+def advisory_notes(program: Program, options: KernelOptions) -> list[str]:
+    """The line on the advisories for a program's compilers, if they have any."""
+    found, _ = _spaces(program, options)
+    return Advice(program, found, other_ptxas={}).notes()
+
+
+def recipe_for(
+    program: Program,
+    candidate: Candidate,
+    block: int | None,
+    options: KernelOptions,
+    file_flags: Controls | None,
+) -> Recipe:
+    """The recipe that a search would have written, had this candidate won."""
+    found, origin = _spaces(program, options)
+    builder = KernelBuilder(program, found, lambda _: block, origin, file_flags=file_flags)
+    return builder.recipe(candidate, builder.code(candidate))
 
 
 def _spaces(program: Program, options: KernelOptions) -> tuple[list[SearchSpace], Origin]:

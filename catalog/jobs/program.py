@@ -15,36 +15,30 @@ import msgspec
 
 from catalog.base import files, progress
 from catalog.base.errors import TuningError
-from catalog.code.occupancy import MAX_BLOCK
 from catalog.compilers.program import Program
-from catalog.controls import rendering
 from catalog.jobs.capture import LIBRARY, keep_hottest, list_kernels
+from catalog.jobs.kernel import advisory_notes
 from catalog.jobs.options import KernelOptions
-from catalog.jobs.program_searches import Searches, has_flags
+from catalog.jobs.program_outcome import enter_proof, write_recipes
+from catalog.jobs.program_searches import Searches
 from catalog.recipes.handover import Noted
 from catalog.schema import documents
 from catalog.schema.program import (
     CAPTURES,
     PROGRAM,
-    RECIPES,
-    SEARCHES,
     KernelOutcome,
     ProgramResult,
 )
-from catalog.schema.recipe import Measurements
-from catalog.schema.run import RESULT
 from catalog.tuner.capture import recording
 from catalog.tuner.capture.project import Project
-from catalog.tuner.capture.proof import Change, Prover, Turns, require_success
+from catalog.tuner.capture.proof import Change, Prover, require_success
 from catalog.tuner.capture.recording import CaptureOptions, Wish
 from catalog.tuner.capture.sources import find_sources
 from catalog.tuner.capture.survey import Survey
 from catalog.tuner.capture.watcher import WatchedProgram, built_watcher
 from catalog.tuner.meters.command import OutputCheck
 from catalog.tuner.reports import program_page
-from catalog.tuner.reports.run_folder import code_remarks, read_run
 from catalog.tuner.search.journal import cannot_resume, claim
-from catalog.tuner.tunables.advice import ADVISED
 from catalog.tuner.tunables.harm import OTHER_KERNELS
 
 _WORK = ".work"  # scratch space in the run folder, since captures are large and are moved from it
@@ -122,14 +116,12 @@ class _Tuning:
         changes = self._search(survey, result.kernels, programs)
         prover = Prover(self.project, self._program, survey, self._check)
         kept, runs = prover.prove(changes)
-        for change, reason in prover.dropped.items():
-            for kernel in (each for each in result.kernels if each.name in change.recipes):
-                kernel.reason = files.storable(reason)
-        if runs:
-            _enter_gains(result, kept, runs)
-            result.notes = [note for change in kept for note in _notes(change, self._folder)]
-        result.notes += _advisories(self._folder)
-        self._write_recipes(result, kept)
+        enter_proof(result, kept, prover.dropped, runs, self._folder)
+        advised = [
+            note for each in programs.values() for note in advisory_notes(each, self._options)
+        ]
+        result.notes += dict.fromkeys(advised)
+        write_recipes(result, kept, self._folder)
         return result
 
     def _earlier_run(self) -> ProgramResult | None:
@@ -211,63 +203,6 @@ class _Tuning:
         for group in sorted(by_file.values(), key=lambda group: sum(k.share for k in group)):
             changes += searches.search_file(programs[group[0].kernel], group)
         return changes
-
-    def _write_recipes(self, result: ProgramResult, kept: list[Change]) -> None:
-        """Write the recipes with the program's figures, in place of any from an earlier run."""
-        recipes = {name: recipe for each in kept for name, recipe in each.recipes.items()}
-        with files.writing(self._folder):
-            (self._folder / RECIPES).mkdir(exist_ok=True)
-        for kernel in result.kernels:
-            path, gain = self._folder / RECIPES / f"{kernel.name}.json", kernel.gain
-            if kernel.name not in recipes or gain is None:
-                files.remove(path)
-                continue
-            measured = Measurements(
-                baseline={"time": gain.baseline},
-                best={"time": gain.tuned},
-                speedup=gain.speedup,
-                interval=gain.interval,
-                check=f"in its program: {result.check}",
-            )
-            msgspec.structs.replace(recipes[kernel.name], measurements=measured).save(path)
-
-
-def _enter_gains(result: ProgramResult, kept: list[Change], runs: Turns) -> None:
-    result.gpu_time, result.run_time = runs.gpu_gain(), runs.run_gain()
-    result.rounds = len(runs.tuned)
-    result.gpu_share = min(result.gpu_time.baseline / result.run_time.baseline, 1)
-    recipes = {name: recipe for each in kept for name, recipe in each.recipes.items()}
-    for kernel in result.kernels:
-        kernel.gain = runs.gpu_gain([kernel.kernel])
-        if kernel.name in recipes:
-            kernel.controls = recipes[kernel.name].controls
-
-
-def _notes(change: Change, folder: Path) -> Iterator[str]:
-    """What a user should know before shipping a change."""
-    if any(map(has_flags, change.recipes.values())):
-        yield (
-            f"The flags for {files.storable(change.source.name)} reach all its kernels. Any that "
-            "this run does not launch were not measured."
-        )
-    for name, recipe in change.recipes.items():
-        notes = rendering.promises(recipe.controls)
-        if recipe.max_block and recipe.max_block < MAX_BLOCK:
-            notes.append(f"Its blocks may have at most {recipe.max_block} threads.")
-        alone = read_run(folder / SEARCHES / name).result
-        if alone and alone.recipe.controls == recipe.controls:
-            notes += code_remarks(alone)
-        if notes:
-            yield f"{name}: {' '.join(notes)}"
-
-
-def _advisories(folder: Path) -> list[str]:
-    """The line that each search has on its compiler's advisories, once."""
-    results = [
-        read_run(path.parent).result for path in sorted(folder.glob(f"{SEARCHES}/*/{RESULT}"))
-    ]
-    notes = [note for result in results if result for note in result.notes]
-    return list(dict.fromkeys(note for note in notes if ADVISED in note))
 
 
 @contextmanager

@@ -7,21 +7,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from catalog.base import limits, processes, progress
 from catalog.base.errors import InputError, TuningError
 from catalog.compilers.program import Program
 from catalog.controls import rendering
+from catalog.controls.candidate import Candidate
 from catalog.controls.definition import Controls
 from catalog.controls.registry import describe
 from catalog.jobs.job import Job
-from catalog.jobs.kernel import kernel_job, launch_job
+from catalog.jobs.kernel import kernel_job, launch_job, recipe_for
 from catalog.jobs.options import KernelOptions
 from catalog.schema.launch import LAUNCH_FILE, read_launch
 from catalog.schema.program import CAPTURES, SEARCHES, KernelOutcome
 from catalog.schema.recipe import Recipe
-from catalog.schema.run import RESULT
+from catalog.schema.run import RESULT, Trial
 from catalog.tuner.capture.proof import Change
 from catalog.tuner.capture.recording import why_not_replayed
 from catalog.tuner.capture.survey import Survey
@@ -57,7 +56,7 @@ class Searches:
             run = self._search_kernel(program, kernel, flags, part * kernel.share)
             if run and run.result and run.result.recipe.controls:
                 recipes[kernel.name] = run.result.recipe
-                if other := _without_cache_hints(program, run, run.result.recipe, flags or {}):
+                if other := self._alternative(program, run.trials, run.result.recipe, flags):
                     alternatives[kernel.name] = other
             elif run:
                 kernel.reason = "No control made it faster."
@@ -101,6 +100,18 @@ class Searches:
             kernel.reason = why_not_replayed(self._folder / CAPTURES / kernel.name, error)
             return None
 
+    def _alternative(
+        self, program: Program, trials: Sequence[Trial], winner: Recipe, flags: Controls | None
+    ) -> Recipe | None:
+        """For a winner with cache hints, which may not pay in the program, a recipe without."""
+        if not _has_cache_hints(winner.controls):
+            return None
+        candidate = _best_without_cache_hints(trials)
+        if candidate.is_baseline and not flags:
+            return None
+        own = program.for_kernel(str(winner.kernel))
+        return recipe_for(own, candidate, winner.block, self._options, flags)
+
     def _search(
         self, name: str, weight: float, open_job: Callable[[], AbstractContextManager[Job[Any]]]
     ) -> Run:
@@ -117,13 +128,8 @@ class Searches:
 
     @contextmanager
     def _flags_job(self, program: Program, kernels: Sequence[KernelOutcome]) -> Iterator[Job[Any]]:
-        launches: dict[str, Launch] = {}
-        room = limits.CAPTURE_BYTES
-        for kernel in kernels[:_MOST_TOGETHER]:
-            launch = self._launch(kernel)
-            room -= sum(map(len, launch.inputs.storages))
-            if room >= 0 or not launches:
-                launches[kernel.kernel] = launch
+        """A job that times a file's hottest kernels together, each by its share of the time."""
+        launches = self._launches_that_fit(kernels[:_MOST_TOGETHER])
         options = self._options
         with ExitStack() as stack, processes.thread_pool(len(launches)) as pool:
 
@@ -139,6 +145,18 @@ class Searches:
                 program, Launches(launches), meter, options, may_round=may_round, edits_follow=True
             )
 
+    def _launches_that_fit(self, kernels: Sequence[KernelOutcome]) -> dict[str, Launch]:
+        """The first kernel's launch, and as many more as fit in the memory of one capture."""
+        launches: dict[str, Launch] = {}
+        room = limits.CAPTURE_BYTES
+        for kernel in kernels:
+            launch = self._launch(kernel)
+            room -= sum(map(len, launch.inputs.storages))
+            if launches and room < 0:
+                break
+            launches[kernel.kernel] = launch
+        return launches
+
     def _launch(self, kernel: KernelOutcome) -> Launch:
         folder = self._folder / CAPTURES / kernel.name
         return to_launch(read_launch(folder / LAUNCH_FILE), folder)
@@ -148,28 +166,17 @@ def has_flags(recipe: Recipe) -> bool:
     return rendering.ptx_controls(recipe.controls) != recipe.controls
 
 
-def _without_cache_hints(
-    program: Program, run: Run, winner: Recipe, flags: Controls
-) -> Recipe | None:
-    """The best recipe that does not depend on what the caches hold, if the winner does."""
+def _has_cache_hints(controls: Controls) -> bool:
+    return any(describe(key, value).depends_on_caches for key, value in controls.items())
 
-    def has_hints(controls: Controls) -> bool:
-        return any(describe(key, value).depends_on_caches for key, value in controls.items())
 
-    if not has_hints(winner.controls):
-        return None
-    trials = [t for t in run.trials if t.status == "ok" and not has_hints(candidate_of(t).controls)]
-    fastest = min(trial.values["time"] for trial in trials)
-    close = [trial for trial in trials if trial.values["time"] <= fastest * LEAST_GAIN]
-    controls = {**flags, **candidate_of(min(close, key=lambda t: len(t.candidate))).controls}
-    if not controls:
-        return None
-    lowered = program.for_kernel(str(winner.kernel)).lower(rendering.frontend_flags(controls, {}))
-    code = rendering.build(program.ptxas, lowered, controls, winner.block)
-    return msgspec.structs.replace(
-        winner,
-        controls=controls,
-        fingerprint=code.fingerprint,
-        max_block=code.max_block,
-        assumes=rendering.assumptions(controls) or msgspec.UNSET,
-    )
+def _best_without_cache_hints(trials: Sequence[Trial]) -> Candidate:
+    """The simplest of the fastest candidates whose gain does not depend on what the caches hold."""
+    plain = [
+        trial
+        for trial in trials
+        if trial.status == "ok" and not _has_cache_hints(candidate_of(trial).controls)
+    ]
+    fastest = min(trial.values["time"] for trial in plain)
+    close = [trial for trial in plain if trial.values["time"] <= fastest * LEAST_GAIN]
+    return candidate_of(min(close, key=lambda trial: len(trial.candidate)))

@@ -6,6 +6,7 @@ source. `tune-program` has every command noted, and puts a folder of recipes in 
 
 import json
 import os
+import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -16,6 +17,7 @@ from catalog.base import files, settings
 from catalog.compilers.nvcc_command import NvccCommand
 from catalog.schema.recipe import Recipe
 
+LAUNCHER = (sys.executable, "-P", "-m", "catalog", "exec")  # `ciq-catalog` may not be on PATH
 _REQUEST, _CANDIDATE, _RECEIPT = "request", "candidate.json", "receipt"
 PROGRAM_RECIPES, _COMMANDS, _SET_ASIDE, _KEPT = "recipes", "commands", "set-aside", "kept"
 

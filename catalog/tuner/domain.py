@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from catalog.controls.candidate import Axis, Candidate, Setting
 from catalog.controls.conflicts import Conflicts
+from catalog.controls.definition import Withheld
 from catalog.schema.recipe import Scalar
 from catalog.tuner.parameters import Parameters
 
@@ -32,11 +33,17 @@ class Domain:
     conflicts: Conflicts = field(default_factory=Conflicts)
     can_work: Callable[[Candidate], bool] = lambda _: True
     pruned: dict[str, str] = field(default_factory=dict)  # why each control is not searched
+    withheld: dict[str, str] = field(default_factory=dict)  # those of them that might have paid
     openings: list[Candidate] = field(default_factory=list)  # groups of settings to try first
     reach_other_kernels: set[Axis] = field(default_factory=set)
     restricting: set[Axis] = field(default_factory=set)  # they narrow the launches that are right
     fragile: set[Axis] = field(default_factory=set)  # a small gain of theirs seldom lasts
     gentler: dict[Setting, Setting] = field(default_factory=dict)  # what may do as well as each
+
+    def leave_out(self, name: str, reason: str) -> None:
+        self.pruned[name] = str(reason)
+        if isinstance(reason, Withheld):
+            self.withheld[name] = str(reason)
 
     def settings(self) -> list[Setting]:
         """Every setting, the likeliest first, so that a small budget still sees each dimension."""

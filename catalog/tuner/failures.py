@@ -26,6 +26,21 @@ class CandidateError(TuningError):
         return cls("timeout" if timed_out else "compile-error", str(error))
 
 
+class BaselineError(TuningError):
+    """The baseline failed as a candidate might, and that ends the job."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"The baseline failed, so nothing was searched. {self.cause}"
+
+
+class UnrepeatableError(TuningError):
+    """Two runs of a kernel's baseline wrote different values."""
+
+
 def is_passing(status: Status, detail: str) -> bool:
     """Whether a failure came from a full disk or a killed compiler, and may not come again."""
     return status in ("compile-error", "error") and is_breakdown(detail)

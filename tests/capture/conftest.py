@@ -28,7 +28,10 @@ class StandInMeter(Meter):
         loadable = prepared.runnable
         code = Cubin(loadable.cubin).code_hash(loadable.symbol)
         self.baseline = self.baseline or code
-        return {"time": 1.0 if code == self.baseline else 0.9}
+        return {"time": 1.0 if code == self.baseline else self.time_of(code)}
+
+    def time_of(self, code):
+        return 0.9
 
 
 @pytest.fixture(scope="session")

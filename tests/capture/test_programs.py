@@ -1,6 +1,7 @@
 """`capture` and `tune-program`, with real builds and the recording of a real run."""
 
 import json
+import pickle
 import re
 import shlex
 import subprocess
@@ -13,16 +14,17 @@ from click.testing import CliRunner
 from catalog.cli.commands import main
 from catalog.controls.rendering import build
 from catalog.jobs.program_searches import Searches
-from catalog.recipes.reading import read_recipes
+from catalog.recipes.reading import read_recipe, read_recipes
 from catalog.schema.launch import read_launch
 from catalog.schema.recipe import Recipe
 from catalog.tuner.capture.project import Project
-from catalog.tuner.capture.proof import Change, Prover
+from catalog.tuner.capture.recording import HINT_FILE, why_not_replayed
 from catalog.tuner.capture.survey import Survey
 from catalog.tuner.capture.watcher import WatchedProgram
-from catalog.tuner.meters.command import OutputCheck
+from catalog.tuner.failures import BaselineError, UnrepeatableError
 from catalog.tuner.meters.gpu.launch_file import to_launch
-from tests.support import COMMAND, cli, machine_code, open_program
+from tests.capture.conftest import StandInMeter
+from tests.support import COMMAND, apply_recipe, cli, machine_code, open_program
 
 MAKE = "make ARCH=sm_90"
 SPREAD, REACT = "_Z6spread5PlateS_", "_Z5reactILi4EEvPfS0_PKffi"
@@ -135,26 +137,65 @@ def test_a_recipe_that_loses_or_is_wrong_in_the_program_is_dropped(
     assert is_baseline(SPREAD, "spread")
 
 
-def test_the_program_chooses_between_a_recipe_with_cache_hints_and_one_without(heat):
-    folder = Path("scratch").absolute()
-    project, program = Project(MAKE, folder / "build"), WatchedProgram(heat, Path("unused"))
-    project.learn()
-    survey = Survey(program.run(["survey"], folder / "survey", timeout=60))
-    source = open_program("heat.cu", "sm_90", kernel="spread")
-    hinted, capped = (
-        Recipe(kernel="spread(Plate, Plate)", controls=controls, source=source.source)
-        for controls in ({"ptx.load-cache": "cs"}, {"ptx.maxnreg": 24})
+def test_the_program_chooses_between_a_winner_with_cache_hints_and_the_best_without(
+    heat, monkeypatch
+):
+    source = open_program("heat.cu", "sm_90", kernel=REACT)
+    folded = {"ptx.specialize@2": 0, "ptx.specialize@4": 256}
+    hinted = folded | {"ptx.load-cache": "cg"}
+    folded_code, hinted_code = (
+        build(source.ptxas, source.lower(), each).elf.code_hash(REACT) for each in (folded, hinted)
     )
-    hinted_code = build(source.ptxas, source.lower(), hinted.controls).elf.code_hash(SPREAD)
-    behave(spread=0.8, react=1, **{hinted_code: 1.1})
-    change = Change(Path("heat.cu"), {"spread": hinted}, [hinted.kernel], {"spread": capped})
-    kept, runs = Prover(project, program, survey, OutputCheck(None)).prove([change])
-    assert kept[0].recipes == {"spread": capped}
-    assert runs.gpu_gain([hinted.kernel]).speedup == pytest.approx(1 / 0.8, rel=1e-3)
+    alone = {folded_code: 0.9, hinted_code: 0.7}
+    monkeypatch.setattr(StandInMeter, "time_of", lambda _, code: alone.get(code, 1.1))
+    behave(spread=1, react=0.8, **{hinted_code: 1.1})
+    tune_program(heat, "--kernels", 1, "--budget", 20)
+    assert read_recipe(Path("run/searches/react/recipe.json")).controls == hinted
+    kept = read_recipe(Path("run/recipes/react.json"))
+    assert kept.controls == folded
+    assert kept.measurements.speedup == pytest.approx(1 / 0.8, rel=1e-3)
+    applied = apply_recipe(Path("run/recipes/react.json"), Path("heat.cu"))
+    assert applied.code.fingerprint == kept.fingerprint
 
-    project.restore(rebuild=False)  # as after Ctrl-C
+
+@pytest.fixture
+def tuned_project(heat):
+    """Makes a project from a build command, and leaves it built with a recipe."""
+
+    def tuned(command):
+        folder = Path("scratch").absolute()
+        project = Project(command, folder / "build")
+        project.learn()
+        ran = WatchedProgram(heat, Path("unused")).run(["survey"], folder / "survey", timeout=60)
+        project.keep_baseline(Survey(ran).mapped_files)
+        source = open_program("heat.cu", "sm_90", kernel="spread").source
+        recipe = Recipe(kernel="spread(Plate, Plate)", controls={"opt-level": 1}, source=source)
+        project.build_with({"spread": recipe}, [Path("heat.cu")])
+        assert not is_baseline(SPREAD, "spread")
+        return project
+
+    return tuned
+
+
+def test_an_interruption_leaves_the_baseline_in_place_and_its_build_out_of_date(tuned_project):
+    tuned_project(MAKE).restore(rebuild=False)
     assert is_baseline(SPREAD, "spread")
     assert subprocess.run([*shlex.split(MAKE), "--question"]).returncode == 1
+
+
+def test_a_last_build_that_fails_once_is_run_again(tuned_project):
+    project = tuned_project(f"! rm fail-once && {MAKE}")
+    Path("fail-once").touch()
+    project.restore(rebuild=True)
+    assert subprocess.run([*shlex.split(MAKE), "--question"]).returncode == 0
+
+
+def test_a_hint_goes_with_a_failed_replay_unless_the_kernel_differs_from_itself():
+    Path(HINT_FILE).write_text("It has pointers.")
+    crashed, unrepeatable = BaselineError("It crashed."), UnrepeatableError("Give a tolerance.")
+    assert why_not_replayed(Path(), crashed) == "It has pointers. It crashed."
+    from_a_worker = pickle.loads(pickle.dumps(unrepeatable))
+    assert why_not_replayed(Path(), from_a_worker) == "Give a tolerance."
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from catalog.code.editing import KernelEditor
 from catalog.code.ptx import Access, Function, names_in, reached_from
 from catalog.compilers.ptxas import PtxasInput
 from catalog.controls.context import NO_ALIAS, SearchContext
-from catalog.controls.definition import Choices, Controls, Definition
+from catalog.controls.definition import Choices, Controls, Definition, Withheld
 from catalog.schema.space import Value
 
 _NOT_WITH_NC = {"nc", "weak", "lu", "cv"}
@@ -46,7 +46,7 @@ class ReadOnly(Definition, frozen=True, tag="read-only"):
         if not search.is_timed:
             return "read-only loads change only speed"
         if search.launch and search.launch.overlap:
-            return f"{search.launch.overlap}, against --assume {NO_ALIAS}"
+            return Withheld(f"{search.launch.overlap}, against --assume {NO_ALIAS}")
         if not _read_only_loads(search.entries[0]):
             return "no plain load goes through a pointer that the kernel provably only reads"
         return None

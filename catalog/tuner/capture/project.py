@@ -145,7 +145,7 @@ def _nvcc_on_path() -> str | None:
 
 def _write_stand_in(nvcc: Path, root: Path) -> Path:
     """Outside a search, the stand-in is the real nvcc."""
-    launcher = shlex.join([sys.executable, "-P", "-m", "catalog", "exec"])
+    launcher = shlex.join(handover.LAUNCHER)
     folder, real = f'"${settings.TUNING_VARIABLE}"', shlex.quote(str(nvcc))
     script = f"""#!/bin/sh
 [ -d {folder}/{handover.PROGRAM_RECIPES} ] || exec {real} "$@"

@@ -4,7 +4,7 @@ A gain that a kernel shows alone may vanish in its program, where the caches hol
 a search, the runs that decide what is kept are not those that are reported.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -46,10 +46,14 @@ class Turns(NamedTuple):
     tuned: list[Survey]
 
     def gpu_gain(self, signatures: Sequence[str] | None = None) -> Gain:
-        return _gain(*([run.milliseconds(signatures) for run in row] for row in self))
+        before = [run.milliseconds(signatures) for run in self.baseline]
+        after = [run.milliseconds(signatures) for run in self.tuned]
+        return _gain(before, after)
 
     def run_gain(self) -> Gain:
-        return _gain(*([1000 * run.seconds for run in row] for row in self))
+        before = [1000 * run.seconds for run in self.baseline]
+        after = [1000 * run.seconds for run in self.tuned]
+        return _gain(before, after)
 
 
 class Prover:
@@ -99,22 +103,20 @@ class Prover:
                 others = [replace(c, recipes=c.recipes | c.alternatives) for c in changes]
                 builds.append(self._build(others))
         baseline, *rows = self._take_turns(builds, max(self._rounds // 3, _FEWEST_TO_SELECT))
+        with_recipes, with_alternatives = rows[0], rows[-1]
 
         def speedup(row: list[Survey], signatures: Sequence[str]) -> float:
             return Turns(baseline, row).gpu_gain(signatures).speedup
 
         for change in changes:
-            chosen = dict.fromkeys(change.kernels, rows[0])
+            chosen = dict.fromkeys(change.kernels, with_recipes)
             for name, alternative in change.alternatives.items():
                 # A lone recipe's flags may differ from its alternative's, and reach the whole file.
                 reach = change.kernels if len(change.recipes) == 1 else [str(alternative.kernel)]
-                if speedup(rows[-1], reach) > speedup(rows[0], reach):
+                if speedup(with_alternatives, reach) > speedup(with_recipes, reach):
                     change.recipes[name] = alternative
-                    chosen |= dict.fromkeys(reach, rows[-1])
-            after = [
-                sum(row[turn].milliseconds([signature]) for signature, row in chosen.items())
-                for turn in range(len(baseline))
-            ]
+                    chosen |= dict.fromkeys(reach, with_alternatives)
+            after = [_milliseconds(chosen, turn) for turn in range(len(baseline))]
             before = [run.milliseconds(change.kernels) for run in baseline]
             self._require(change, _gain(before, after).speedup, least=LEAST_GAIN)
 
@@ -181,6 +183,11 @@ class Prover:
 def require_success(finished: Finished) -> None:
     if not finished.ok:
         raise TuningError(f"The baseline {finished.failure}\nCheck --run.")
+
+
+def _milliseconds(runs_by_kernel: Mapping[str, Sequence[Survey]], turn: int) -> float:
+    """The time of some kernels in one turn, each taken from the runs of its own build."""
+    return sum(runs[turn].milliseconds([kernel]) for kernel, runs in runs_by_kernel.items())
 
 
 def _gain(baseline: Sequence[float], tuned: Sequence[float]) -> Gain:

@@ -14,7 +14,7 @@ from catalog.schema.capture import CapturedLaunch
 from catalog.tuner.capture.describing import write_launch_file
 from catalog.tuner.capture.survey import Survey, read_processes, typical_launch
 from catalog.tuner.capture.watcher import Ran, WatchedProgram
-from catalog.tuner.failures import usual_timeout
+from catalog.tuner.failures import BaselineError, UnrepeatableError, usual_timeout
 
 _SECONDS_FOR_A_GIBIBYTE = 30  # to save it, on a slow disk
 HINT_FILE = "hint.txt"  # beside a launch: what may keep it from being replayed
@@ -73,9 +73,10 @@ def record(
 
 def why_not_replayed(folder: Path, error: CatalogError) -> str:
     """The reason for leaving alone a kernel whose captured launch failed when run by itself."""
-    cause = str(error).removeprefix("The baseline failed, so nothing was searched. ")
-    has_hint = (folder / HINT_FILE).exists() and "differs from itself" not in cause
-    return f"{files.read_bytes(folder / HINT_FILE).decode()} {cause}" if has_hint else cause
+    cause = error.cause if isinstance(error, BaselineError) else str(error)
+    if isinstance(error, UnrepeatableError) or not (folder / HINT_FILE).exists():
+        return cause
+    return f"{files.read_bytes(folder / HINT_FILE).decode()} {cause}"
 
 
 def _obstacle(survey: Survey, signature: str, entry: Function | None) -> str | None:

@@ -1,7 +1,6 @@
 """Put a candidate where a benchmark command finds it: a cubin, a program, or the user's build."""
 
 import os
-import sys
 import threading
 import time
 from abc import abstractmethod
@@ -23,7 +22,7 @@ from catalog.controls.rendering import Values
 from catalog.recipes import handover
 from catalog.recipes.acf import acf_path
 from catalog.schema.recipe import Recipe
-from catalog.tuner.failures import CandidateError
+from catalog.tuner.failures import BaselineError, CandidateError
 from catalog.tuner.tunables.harness import Harness
 from catalog.tuner.tunables.tunable import Runnable, trial_fingerprint
 
@@ -97,23 +96,10 @@ class Executables(Staging[Path]):
     def _build(self, folder: Path, code: MachineCode, recipe: Recipe) -> None:
         _store_acf(folder, code, recipe)
         recipe.save(folder / "recipe.json")
-        launcher = [
-            sys.executable,
-            "-P",
-            "-m",
-            "catalog",
-            "exec",
-            "--strict",
-            str(folder / "recipe.json"),
-            "--",
-        ]
+        launcher = [*handover.LAUNCHER, "--strict", str(folder / "recipe.json"), "--"]
         tuned = folder / "tuned.o"
-        self._run(
-            [
-                *launcher,
-                *self._command.compiling_object(self._source, tuned).adding("-x", "cu").words,
-            ]
-        )
+        compiling = self._command.compiling_object(self._source, tuned).adding("-x", "cu")
+        self._run([*launcher, *compiling.words])
         link = self._command.linking_objects(self._other_objects)
         # The tuned object comes first, before any library that it needs.
         self._run([link.nvcc, str(tuned), *words_of(link.arguments), "-o", str(folder / "program")])
@@ -150,7 +136,7 @@ class ProjectBuild(Staging[Recipe]):
         try:
             return self._build(None)
         except CandidateError as error:
-            raise TuningError(f"The baseline failed, so nothing was searched. {error}") from None
+            raise BaselineError(str(error)) from None
 
     def package(self, code: MachineCode, recipe: Recipe) -> Recipe:
         _store_acf(self._folder, code, recipe)

@@ -4,16 +4,16 @@ The user's own build is searched whatever is known of it, and the result says so
 moves a kernel to another build, or to a value, that has an advisory for its architecture.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from catalog.compilers.compiler import Compiler
+from catalog.compilers.program import Program
 from catalog.controls.candidate import PTXAS, Candidate
 from catalog.controls.registry import split_key
 from catalog.controls.space import SearchSpace
 from catalog.schema.space import Advisory
-
-ADVISED = "has advisories for"
 
 
 class SpaceOf(NamedTuple):
@@ -26,36 +26,42 @@ class SpaceOf(NamedTuple):
 class Advice:
     """The advisories for the compilers of one search, on its architecture.
 
-    `own` is the build's ptxas and front end, and `others` every other ptxas, by build.
+    `spaces` are those of the program's ptxas and front end. `other_ptxas` is keyed by build.
     """
 
-    def __init__(self, own: Sequence[SpaceOf], others: Mapping[str, SpaceOf], arch: str) -> None:
-        def of(each: SpaceOf) -> list[Advisory]:
-            return each.space.advisories_for(each.compiler.build, arch)
-
-        self._architecture = arch
-        self._own = {
-            advisory.id: (each.compiler, advisory)
-            for each in reversed(own)
-            for advisory in of(each)
+    def __init__(
+        self, program: Program, spaces: Sequence[SearchSpace], other_ptxas: Mapping[str, SpaceOf]
+    ) -> None:
+        self._architecture = program.architecture
+        self._own: dict[Advisory, Compiler] = {}  # nvcc repeats those of its ptxas
+        for compiler, space in zip((program.ptxas, program.frontend), spaces, strict=False):
+            if compiler is None:
+                continue
+            for advisory in space.advisories_for(compiler.build, self._architecture):
+                self._own.setdefault(advisory, compiler)
+        self._others = {
+            build: other.space.advisories_for(build, self._architecture)
+            for build, other in other_ptxas.items()
         }
-        self._others = {build: of(each) for build, each in others.items()}
 
     def against(self, candidate: Candidate) -> Advisory | None:
         """An advisory that rules a candidate out."""
         build = candidate.get(PTXAS)
         chosen = [(split_key(key)[0], value) for key, value in candidate.controls.items()]
-        for advisory in self._others[build] if build else (each for _, each in self._own.values()):
-            if (build and not advisory.control) or any(advisory.forbids(*each) for each in chosen):
+        for advisory in self._others[build] if build else self._own:
+            rules_out_the_build = build and not advisory.control
+            if rules_out_the_build or any(advisory.forbids(*each) for each in chosen):
                 return advisory
         return None
 
     def notes(self) -> list[str]:
-        """One line on the advisories for the user's own build, if it has any."""
-        if not self._own:
-            return []
-        compiler, _ = next(iter(self._own.values()))
-        return [
-            f"{compiler} {ADVISED} {self._architecture}: {', '.join(self._own)}. "
+        """One line on the advisories for the user's own compilers, if they have any."""
+        names = defaultdict(list)
+        for advisory, compiler in self._own.items():
+            names[str(compiler)].append(advisory.id)
+        sentences = [
+            f"{compiler} has advisories for {self._architecture}: {', '.join(each)}. "
             f"`ciq-catalog show {compiler}` tells more."
+            for compiler, each in names.items()
         ]
+        return [" ".join(sentences)] if sentences else []

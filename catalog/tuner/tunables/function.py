@@ -1,7 +1,4 @@
-"""The candidates that are given to a Python function.
-
-What it builds from them is its own affair.
-"""
+"""The candidates for an objective that is a Python function, and that compiles them itself."""
 
 from dataclasses import dataclass, field
 
@@ -32,7 +29,11 @@ class Compilation:
 
 @dataclass
 class Habits:
-    """What an objective asked of a candidate. Only what it can pass on is worth searching."""
+    """How an objective used the baseline candidate.
+
+    A control is searched only if it can reach the objective's compiler that way: one that reads
+    only `flags` would never see an edit of PTX.
+    """
 
     reads_flags: bool = False
     reads_controls: bool = False
@@ -50,6 +51,8 @@ class Habits:
 
 @dataclass
 class FunctionTunable(Tunable[Candidate]):
+    """Offers the controls of a space as candidates, and compiles nothing."""
+
     space: SearchSpace
     origin: Origin | None
     parameters: Parameters

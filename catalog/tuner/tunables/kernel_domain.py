@@ -1,13 +1,13 @@
 """Fit the catalog's search spaces to one kernel: ask each control whether, and how, it suits."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import product
 
 from catalog.controls.candidate import Axis, Candidate, Setting, settings_of
 from catalog.controls.conflicts import Conflicts
 from catalog.controls.context import SearchContext
-from catalog.controls.definition import Definition
+from catalog.controls.definition import Controls, Definition, Withheld
 from catalog.controls.registry import definitions, split_key
 from catalog.controls.space import SearchSpace
 from catalog.schema.documents import spell
@@ -16,59 +16,62 @@ from catalog.tuner.domain import Dimension, Domain
 from catalog.tuner.tunables.advice import Advice
 from catalog.tuner.tunables.harm import OTHER_KERNELS
 
-_CHANGES_OTHERS = f"it changes the code of other kernels: give --allow {OTHER_KERNELS}"
+_CHANGES_OTHERS = Withheld(f"it changes the code of other kernels: give --allow {OTHER_KERNELS}")
 
 
 def fitted_domain(
     spaces: Sequence[SearchSpace],
     context: SearchContext,
-    around: tuple[list[Dimension], list[Dimension]],
+    *,
+    parameters: list[Dimension],
+    assemblers: list[Dimension],
     advice: Advice,
     can_work: Callable[[Candidate], bool],
     harmless: Callable[[Sequence[Setting]], list[Setting]],
 ) -> Domain:
-    """The domain of one search.
+    """The domain of one search: the user's parameters, the controls, then other assemblers.
 
-    `around` is the dimensions that go before and after the controls: the user's parameters, and
-    other compilers. `harmless` returns those of some flags that may be searched.
+    `harmless` is given the flags that reach a whole file, and returns those that may be searched.
     """
     domain = Domain([], Conflicts(*spaces), can_work)
-    groups = []
+    openings = []
     for control in _offered(spaces, context.baseline.input.architecture):
         definition = definitions()[control.name]
         if reason := definition.reason_to_skip(context):
-            domain.pruned[control.name] = reason
+            domain.leave_out(control.name, reason)
             continue
         choices = definition.choices(control, context)
         for key, values in choices.items():
-            _add(
-                domain,
-                Dimension(Axis("control", key), values, definition.latent),
-                definition,
-                context,
-            )
-        if openings := definition.openings(choices):
-            groups.append([[], *(settings_of(each, {}) for each in openings)])
-    combined = (
-        Candidate(each for group in choice for each in group) for choice in product(*groups)
-    )
-    # The boldest first: the largest gains need several of these together.
-    domain.openings = sorted(dict.fromkeys(combined), key=lambda each: -len(each.settings))[:-1]
+            dimension = Dimension(Axis("control", key), values, definition.latent)
+            _add(domain, dimension, definition, context)
+        openings.append(definition.openings(choices))
+    domain.openings = _combinations(openings)
 
-    file_wide = domain.reach_other_kernels
-    flags = [each for dim in domain.dimensions if dim.axis in file_wide for each in dim.settings]
+    flags = []
+    for dimension in domain.dimensions:
+        if dimension.axis in domain.reach_other_kernels:
+            flags += dimension.settings
     _prune(domain, set(flags) - set(harmless(flags)), _CHANGES_OTHERS)
-    before, after = around
-    domain.dimensions = [*before, *domain.dimensions, *after]
-    advised = {each: advice.against(Candidate([each])) for each in domain.settings()}
-    for advisory in dict.fromkeys(filter(None, advised.values())):
-        settings = {setting for setting, found in advised.items() if found == advisory}
-        _prune(domain, settings, f"the catalog has the advisory {advisory.id} on it")
+
+    domain.dimensions = [*parameters, *domain.dimensions, *assemblers]
+    _prune_by_advisories(domain, advice)
     domain.dimensions = [each for each in domain.dimensions if each.values]
-    domain.reach_other_kernels |= {each.axis for each in after}
+    domain.reach_other_kernels |= {each.axis for each in assemblers}
     if not context.has_other_kernels:
         domain.reach_other_kernels = set()
     return domain
+
+
+def _combinations(openings: Sequence[Sequence[Controls]]) -> list[Candidate]:
+    """Every way to take at most one opening from each control.
+
+    The boldest come first, since the largest gains need several of them together.
+    """
+    combined: list[Controls] = [{}]
+    for of_one_control in openings:
+        combined = [{**so_far, **more} for so_far in combined for more in ({}, *of_one_control)]
+    candidates = dict.fromkeys(Candidate(settings_of(each, {})) for each in combined if each)
+    return sorted(candidates, key=lambda each: -len(each.settings))
 
 
 def _offered(spaces: Sequence[SearchSpace], architecture: str) -> list[Control]:
@@ -100,10 +103,23 @@ def _add(
             domain.gentler[setting] = other
 
 
-def _prune(domain: Domain, harmful: set[Setting], reason: str) -> None:
-    for index, flag in enumerate(domain.dimensions):
-        kept = tuple(each.value for each in flag.settings if each not in harmful)
-        if dropped := [spell(value) for value in flag.values if value not in kept]:
-            is_whole = not kept and flag.axis.kind == "control"
-            domain.pruned[flag.axis.name + ("" if is_whole else f"={','.join(dropped)}")] = reason
-            domain.dimensions[index] = replace(flag, values=kept)
+def _prune_by_advisories(domain: Domain, advice: Advice) -> None:
+    advised = defaultdict(set)
+    for setting in domain.settings():
+        if advisory := advice.against(Candidate([setting])):
+            advised[advisory.id].add(setting)
+    for name, settings in advised.items():
+        _prune(domain, settings, Withheld(f"the catalog has the advisory {name} on it"))
+
+
+def _prune(domain: Domain, unwanted: set[Setting], reason: str) -> None:
+    for index, dimension in enumerate(domain.dimensions):
+        kept = tuple(each.value for each in dimension.settings if each not in unwanted)
+        dropped = [spell(value) for value in dimension.values if value not in kept]
+        if not dropped:
+            continue
+        name = dimension.axis.name
+        if kept or dimension.axis.kind != "control":
+            name += f"={','.join(dropped)}"
+        domain.leave_out(name, reason)
+        domain.dimensions[index] = replace(dimension, values=kept)

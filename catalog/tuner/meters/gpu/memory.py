@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 import numpy as np
 
 from catalog.base.errors import TuningError
-from catalog.tuner.failures import CandidateError
+from catalog.tuner.failures import CandidateError, UnrepeatableError
 from catalog.tuner.meters.gpu import closeness
 from catalog.tuner.meters.gpu.arrays import Array, Bytes, Inputs, Struct
 from catalog.tuner.meters.gpu.binding import Binding, Packed
@@ -192,8 +192,8 @@ class Memory:
         )
 
 
-def _differs_from_itself(difference: str) -> TuningError:
-    return TuningError(
+def _differs_from_itself(difference: str) -> UnrepeatableError:
+    return UnrepeatableError(
         f"The baseline differs from itself when run again: {difference}. If it adds floats with "
         "atomics, give a tolerance; otherwise look for a race."
     )

@@ -1,0 +1,82 @@
+"""What `tune-program` keeps of its proof: the figures, the notes and the recipes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from catalog.base import files
+from catalog.code.occupancy import MAX_BLOCK
+from catalog.controls import rendering
+from catalog.jobs.program_searches import has_flags
+from catalog.schema.program import RECIPES, SEARCHES, ProgramResult
+from catalog.schema.recipe import Measurements, Recipe
+from catalog.tuner.capture.proof import Change, Turns
+from catalog.tuner.reports.run_folder import code_remarks, read_run
+
+
+def enter_proof(
+    result: ProgramResult,
+    kept: Sequence[Change],
+    dropped: Mapping[Change, str],
+    runs: Turns | None,
+    folder: Path,
+) -> None:
+    """Put into the result why each change was dropped, and what the others gained."""
+    for change, reason in dropped.items():
+        for kernel in result.kernels:
+            if kernel.name in change.recipes:
+                kernel.reason = files.storable(reason)
+    if not runs:
+        return
+    result.gpu_time, result.run_time = runs.gpu_gain(), runs.run_gain()
+    result.rounds = len(runs.tuned)
+    result.gpu_share = min(result.gpu_time.baseline / result.run_time.baseline, 1)
+    recipes = _recipes_by_name(kept)
+    for kernel in result.kernels:
+        kernel.gain = runs.gpu_gain([kernel.kernel])
+        if kernel.name in recipes:
+            kernel.controls = recipes[kernel.name].controls
+    result.notes = [note for change in kept for note in _notes(change, folder)]
+
+
+def write_recipes(result: ProgramResult, kept: Sequence[Change], folder: Path) -> None:
+    """Write the recipes with the program's figures, in place of any from an earlier run."""
+    recipes = _recipes_by_name(kept)
+    with files.writing(folder):
+        (folder / RECIPES).mkdir(exist_ok=True)
+    for kernel in result.kernels:
+        path, gain = folder / RECIPES / f"{kernel.name}.json", kernel.gain
+        if kernel.name not in recipes or gain is None:
+            files.remove(path)
+            continue
+        measured = Measurements(
+            baseline={"time": gain.baseline},
+            best={"time": gain.tuned},
+            speedup=gain.speedup,
+            interval=gain.interval,
+            check=f"in its program: {result.check}",
+        )
+        msgspec.structs.replace(recipes[kernel.name], measurements=measured).save(path)
+
+
+def _recipes_by_name(changes: Sequence[Change]) -> dict[str, Recipe]:
+    return {name: recipe for each in changes for name, recipe in each.recipes.items()}
+
+
+def _notes(change: Change, folder: Path) -> Iterator[str]:
+    """What a user should know before shipping a change."""
+    if any(map(has_flags, change.recipes.values())):
+        yield (
+            f"The flags for {files.storable(change.source.name)} reach all its kernels. Any that "
+            "this run does not launch were not measured."
+        )
+    for name, recipe in change.recipes.items():
+        notes = rendering.promises(recipe.controls)
+        if recipe.max_block and recipe.max_block < MAX_BLOCK:
+            notes.append(f"Its blocks may have at most {recipe.max_block} threads.")
+        alone = read_run(folder / SEARCHES / name).result
+        if alone and alone.recipe.controls == recipe.controls:
+            notes += code_remarks(alone)
+        if notes:
+            yield f"{name}: {' '.join(notes)}"

@@ -1,0 +1,186 @@
+"""Compile the candidates of one program.
+
+The front end runs once for each of its own settings, and ptxas once for each candidate.
+"""
+
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import msgspec
+
+from catalog.base import limits
+from catalog.base.errors import CatalogError, CompilerError, NotFoundError, StorageError
+from catalog.code.editing import KernelEditor
+from catalog.compilers import ptxas
+from catalog.compilers.annotating import annotated
+from catalog.compilers.compiler import Compiler
+from catalog.compilers.machine_code import MachineCode
+from catalog.compilers.program import Program
+from catalog.controls import rendering
+from catalog.controls.candidate import ACF, PTXAS, Candidate, settings_of
+from catalog.controls.definition import Controls
+from catalog.controls.registry import describe
+from catalog.controls.rendering import Assembler, Values
+from catalog.controls.space import SearchSpace
+from catalog.schema.recipe import Origin, Recipe
+from catalog.schema.space import Value
+from catalog.tuner.failures import CandidateError, usual_timeout
+from catalog.tuner.parameters import Parameters, parameter_values
+from catalog.tuner.tunables import isolation
+from catalog.tuner.tunables.advice import SpaceOf
+
+BASELINE = Candidate()
+
+
+@dataclass
+class KernelBuilder:
+    """Turns a candidate into machine code, and into the recipe that gives that code again."""
+
+    program: Program
+    spaces: Sequence[SearchSpace]  # ptxas's, then the front end's
+    threads: Callable[[Values], int | None]  # the block size for some values of the parameters
+    origin: Origin | None = None
+    parameters: Parameters = field(default_factory=dict)
+    other_ptxas: Mapping[str, SpaceOf] = field(default_factory=dict)  # by build
+    acfs: Mapping[str, bytes] = field(default_factory=dict)  # by hash
+    timeout: float | None = None
+    assembler: Assembler = ptxas.assemble
+    file_flags: Controls | None = None  # chosen for the whole file, so the baseline has them too
+    may_isolate: bool = False  # nothing needs the code of the file's other kernels
+    _kept: dict[tuple[Candidate, bool], MachineCode] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def baseline(self) -> MachineCode:
+        """The baseline's code, with all the kernels of its file."""
+        return self.compile(BASELINE)
+
+    @cached_property
+    def is_isolated(self) -> bool:
+        """Whether the search assembles the kernel alone: it must come out as in the whole file."""
+        if not (self.may_isolate and isolation.is_worthwhile(self.baseline)):
+            return False
+        with suppress(CompilerError):
+            return self.compile(BASELINE, only=[]).fingerprint == self.baseline.fingerprint
+        return False
+
+    def code(self, candidate: Candidate, whole: bool = False) -> MachineCode:
+        """A candidate's code as the search sees it, or with all the kernels of its file."""
+        if candidate.is_baseline:
+            return self.baseline
+        is_alone = self.is_isolated and not whole
+        key = candidate, is_alone
+        code = self._kept.get(key) or self.attempt(candidate, [] if is_alone else None)
+        size = len(code.cubin) + len(code.edited_ptx)
+        if whole or len(self._kept) * size < limits.KEPT_CUBIN_BYTES:
+            self._kept[key] = code
+        return code
+
+    def untuned(self, candidate: Candidate, whole: bool = False) -> MachineCode:
+        """The code for a candidate's parameters, with no control chosen."""
+        return self.code(Candidate(settings_of({}, candidate.parameters)), whole)
+
+    def attempt(self, candidate: Candidate, only: Sequence[str] | None = None) -> MachineCode:
+        """Compile within a candidate's time limit. Any failure is a `CandidateError`."""
+        try:
+            timeout = usual_timeout(self.timeout, self.baseline.seconds)
+            return self.compile(candidate, only, timeout)
+        except (CompilerError, NotFoundError, StorageError) as error:
+            raise CandidateError.from_compiler(error) from None
+
+    def compile(
+        self,
+        candidate: Candidate,
+        only: Sequence[str] | None = None,
+        timeout: float = limits.COMPILE_SECONDS,
+    ) -> MachineCode:
+        """Run the compilers. With `only`, the code has just the chosen kernel and those named."""
+        acf_hash = candidate.get(ACF)
+        return rendering.build(
+            self._ptxas(candidate),
+            self.program.lower(self.frontend_flags(candidate)),
+            self._controls(candidate),
+            self.block(candidate),
+            only=only,
+            acf=self.acfs[acf_hash] if acf_hash else None,
+            timeout=timeout,
+            run=self.assembler,
+        )
+
+    def recipe(self, candidate: Candidate, code: MachineCode) -> Recipe:
+        program = self.program
+        return Recipe(
+            kernel=code.entry.signature if code.entry else None,
+            controls=self._controls(candidate),
+            parameters=parameter_values(candidate, self.parameters),
+            acf_sha256=candidate.get(ACF),
+            architecture=program.architecture,
+            frontend=program.frontend.tool if program.frontend else program.framework,
+            backend=self._ptxas(candidate).tool,
+            source=program.source,
+            arguments=program.arguments,
+            relocatable=code.input.relocatable,
+            specialisation=program.specialisation,
+            block=self.block(candidate),
+            max_block=code.max_block,
+            fingerprint=code.fingerprint,
+            search_space=self.origin,
+            assumes=rendering.assumptions(candidate.controls) or msgspec.UNSET,
+        )
+
+    def commands(self, candidate: Candidate) -> list[str]:
+        """The commands that would build a candidate, with its PTX edits as a comment."""
+        program, controls, lines = self.program, self._controls(candidate), []
+        if program.frontend:
+            own = rendering.frontend_flags(controls, parameter_values(candidate, self.parameters))
+            if own or candidate.is_baseline:
+                words = [str(program.frontend.path), "-ptx", f"-arch={program.architecture}"]
+                lines.append(shlex.join([*words, *program.arguments, *own, program.name]))
+        words = [str(self._ptxas(candidate).path), f"--gpu-name={program.architecture}"]
+        words += [*self.baseline.input.arguments, *rendering.stage_flags(controls, "ptxas")]
+        if acf_hash := candidate.get(ACF):
+            words.append(f"--apply-controls={acf_hash}.acf")
+        line = shlex.join([*words, "kernel.ptx"])
+        if edits := rendering.ptx_controls(controls):
+            line += f"  # {Candidate(settings_of(edits, {})).label}"
+        return [*lines, line]
+
+    def source_line(self, candidate: Candidate) -> str | None:
+        """A line of source that has been compiled to the same code as a candidate, if any can."""
+        if len(candidate.settings) != 1 or len(candidate.controls) != 1 or self.file_flags:
+            return None
+        ((key, value),) = candidate.controls.items()
+        tuned = self.code(candidate)
+        if tuned.entry is None:
+            return None
+        kernel = KernelEditor(tuned.entry, self.program.architecture, self.block(candidate))
+        forms = describe(key, value).in_source(kernel, value)
+        with suppress(CatalogError):
+            if found := annotated(self.program, forms, self.frontend_flags(candidate)):
+                only: list[str] | None = [] if self.is_isolated else None
+                code = rendering.build(self.program.ptxas, found.lowered, {}, only=only)
+                return found.line if code.fingerprint == tuned.fingerprint else None
+        return None
+
+    def frontend_flags(self, candidate: Candidate) -> tuple[str, ...]:
+        if self.program.frontend is None:
+            return ()
+        values = parameter_values(candidate, self.parameters)
+        controls = {**(self.file_flags or {}), **candidate.controls}
+        return tuple(rendering.frontend_flags(controls, values))
+
+    def block(self, candidate: Candidate) -> int | None:
+        return self.threads(parameter_values(candidate, self.parameters))
+
+    def _controls(self, candidate: Candidate) -> dict[str, Value]:
+        controls = dict(self.file_flags or {})
+        if not candidate.is_baseline:
+            entries = self.baseline.entries
+            controls |= rendering.with_companions(candidate.controls, self.spaces[0], entries)
+        return controls
+
+    def _ptxas(self, candidate: Candidate) -> Compiler:
+        build = candidate.get(PTXAS)
+        return self.other_ptxas[build].compiler if build else self.program.ptxas
