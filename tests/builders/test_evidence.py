@@ -10,7 +10,7 @@ from catalog.client.providers import PROVIDERS
 from catalog.controls.registry import definitions
 from catalog.schema.versions import family
 from tests.support import cli_json
-from tooling.check_evidence import KERNELS, contradictions, portable_ptx
+from tooling.check_evidence import KERNELS, contradictions
 
 FIRST_RELEASE = "search-spaces-2026.12.25-open"
 
@@ -48,11 +48,16 @@ def test_nothing_is_said_to_be_equal_where_that_depends_on_the_kernel():
         }
 
 
-@pytest.mark.parametrize(("version", "architecture"), [("12.4", "sm_75"), ("13.3", "sm_90a")])
-def test_no_equivalence_is_contradicted_by_the_benchmarks_kernels(compiler, version, architecture):
-    texts = {name: portable_ptx(KERNELS / f"{name}.cu") for name in ("boltzmann", "tridiagonal")}
-    assembler, space = compiler("ptxas", version), PtxasSearchSpace(version).load()
-    found, claims = contradictions(assembler, space, architecture, texts)
+@pytest.mark.parametrize(
+    ("name", "version", "architecture"),
+    [("ptxas", "12.4", "sm_75"), ("ptxas", "13.3", "sm_90a"), ("nvrtc", "13.3", "sm_120")],
+)
+def test_no_equivalence_is_contradicted_by_the_benchmarks_kernels(
+    compiler, name, version, architecture
+):
+    sources = [KERNELS / "boltzmann.cu", KERNELS / "tridiagonal.cu"]
+    space = PROVIDERS[name](version).load()
+    found, claims = contradictions(compiler(name, version), space, architecture, sources)
     assert claims > 10 and found == []
 
 
@@ -60,8 +65,7 @@ def test_that_check_finds_the_first_releases_false_claims(compiler):
     space = PtxasSearchSpace("13.3", "att", FIRST_RELEASE).load()
     space = space.without({name: "" for name in space if name != "ptx.maxnreg"})
     space = msgspec.structs.replace(space, excluded=())
-    texts = {"boltzmann": portable_ptx(KERNELS / "boltzmann.cu")}
-    assert contradictions(compiler("ptxas"), space, "sm_90", texts)[0]
+    assert contradictions(compiler("ptxas"), space, "sm_90", [KERNELS / "boltzmann.cu"])[0]
 
 
 def test_show_and_sampling_keep_to_one_architecture():
