@@ -23,6 +23,7 @@ from catalog.schema.versions import capability
 
 KERNELS = Path(__file__).with_name("kernels")
 BLOCK = 128
+STANDARD = "-std=c++17"  # which NVRTC 11 does not assume
 
 
 def equivalences(space):
@@ -72,7 +73,7 @@ def frontend_builder(frontend, source, architecture):
     target, folders = target_for(frontend), [source.absolute().parent]
     if frontend.name == "nvrtc":
         folders += nvrtc.include_folders(frontend.path)
-    usual = ["-w", *(f"-I{folder}" for folder in folders)]
+    usual = ["-w", STANDARD, *(f"-I{folder}" for folder in folders)]
 
     def build(controls):
         flags = [*usual, *target.flags(controls)]
@@ -87,7 +88,8 @@ def portable_ptx(source):
     if source.suffix == ".ptx":
         return source.read_text()
     library = discovery.find("nvrtc", "13.3" if source.stem.startswith("cub_") else "11.8").path
-    return nvrtc.lower(library, source, source.read_bytes(), "sm_75", [], None, source.parent).ptx
+    content, arguments = source.read_bytes(), [STANDARD]
+    return nvrtc.lower(library, source, content, "sm_75", arguments, None, source.parent).ptx
 
 
 def main():

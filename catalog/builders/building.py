@@ -14,7 +14,7 @@ from catalog.compilers.compiler import Compiler
 from catalog.compilers.install import install
 from catalog.release.folder import Release, read_space, write_release
 from catalog.schema.manifest import CLOSED_FORMAT, OPEN_FORMAT, Entry
-from catalog.schema.space import MAGIC, StoredSpace, encode_space
+from catalog.schema.space import MAGIC, Advisory, Name, StoredSpace, encode_space
 from catalog.schema.tags import tag_date
 from catalog.schema.versions import minor_version, natural_key
 
@@ -49,14 +49,26 @@ def build_release(
     return write_release(root, tag, date, assets)
 
 
-def _with_advisories(space: StoredSpace, plan: Plan) -> StoredSpace:
+def _advisories_for(space: StoredSpace, plan: Plan) -> tuple[Advisory, ...]:
     version = minor_version(space.compiler_build)
-    own = tuple(
+    return tuple(
         each
         for each in plan.advisory
         if space.compiler in each.compilers and version in map(minor_version, each.builds)
     )
-    return msgspec.structs.replace(space, advisories=own or msgspec.UNSET)
+
+
+def _with_advisories(space: StoredSpace, plan: Plan) -> StoredSpace:
+    return msgspec.structs.replace(space, advisories=_advisories_for(space, plan) or msgspec.UNSET)
+
+
+def _warn_of_missing_advisories(path: Path, space: StoredSpace, plan: Plan) -> None:
+    carried = {each.id for each in space.advisories or ()}
+    if missing := [each.id for each in _advisories_for(space, plan) if each.id not in carried]:
+        warn(
+            f"{path} is published as it is, without the advisory {', '.join(missing)}. To have "
+            "advisories added, list its compiler, or a file from `probe -o`."
+        )
 
 
 def _with_older_builds_named(spaces: Sequence[StoredSpace]) -> Iterator[StoredSpace]:
@@ -101,6 +113,16 @@ def _asset(space: StoredSpace, description: str) -> tuple[Entry, bytes]:
     return entry, data
 
 
+def _check_name_of_variant(variant: str, path: Path) -> None:
+    try:
+        msgspec.convert(variant, Name)
+    except msgspec.ValidationError:
+        raise InputError(
+            f"{variant!r} cannot be the variant of {path}. Use up to 100 ASCII letters, digits "
+            "and ._+-"
+        ) from None
+
+
 def _ready_made(file: ReadyMade, plan: Plan) -> tuple[Entry, bytes | Path]:
     path = Path(file.path)
     space = read_space(path) if next(files.read_chunks(path), b"").startswith(MAGIC) else None
@@ -109,6 +131,10 @@ def _ready_made(file: ReadyMade, plan: Plan) -> tuple[Entry, bytes | Path]:
     if not compiler or not version:
         raise InputError(f"{path} does not describe itself. Give its `compiler` and `version`.")
     variant = (file.variant or (space.variant if space else "default")).strip().lower()
+    if space:
+        _check_name_of_variant(variant, path)
+    if space and space.variant != PROBED_VARIANT:
+        _warn_of_missing_advisories(path, space, plan)
     content: bytes | Path = path
     if space and space.variant == PROBED_VARIANT != variant:
         content = encode_space(variant_of(_with_advisories(space, plan), variant, plan.variant))

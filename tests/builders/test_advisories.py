@@ -55,6 +55,13 @@ def test_a_search_mentions_it_and_keeps_away_from_its_values_on_its_architecture
     )
 
 
+def test_a_finished_file_that_lacks_an_advisory_draws_a_warning():
+    finished = PtxasSearchSpace("13.3").retrieve()
+    Path("catalog.toml").write_text(f"[[file]]\npath = '{finished}'\n{ADVISORY}")
+    built = cli("build", "catalog.toml", "--tag", TAG, "-o", "site")
+    assert "without the advisory levels" in built.stderr
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

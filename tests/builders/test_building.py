@@ -116,6 +116,10 @@ def test_ready_made_files_of_any_format_are_published_as_they_are():
             f"[[file]]\npath = '{PtxasSearchSpace().retrieve()}'\nversion = '13.0'",
             "holds ptxas 13.3",
         ),
+        (
+            f"[[file]]\npath = '{PtxasSearchSpace().retrieve()}'\nvariant = 'our site'",
+            "'our site' cannot be the variant of",
+        ),
         (PLAN.replace("builds", "biulds"), "biulds"),
         (PLAN.replace('"13.3.36"', "13.3"), "got `float`"),
         (PLAN.replace("13.3.36", "13.99.1"), "pip could not install"),

@@ -1,5 +1,7 @@
 """Evidence by architecture, and equivalences held against kernels that probing never sees."""
 
+from pathlib import Path
+
 import msgspec
 import pytest
 
@@ -10,7 +12,7 @@ from catalog.client.providers import PROVIDERS
 from catalog.controls.registry import definitions
 from catalog.schema.versions import family
 from tests.support import cli_json
-from tooling.check_evidence import KERNELS, contradictions
+from tooling.check_evidence import KERNELS, contradictions, portable_ptx
 
 FIRST_RELEASE = "search-spaces-2026.12.25-open"
 
@@ -59,6 +61,12 @@ def test_no_equivalence_is_contradicted_by_the_benchmarks_kernels(
     space = PROVIDERS[name](version).load()
     found, claims = contradictions(compiler(name, version), space, architecture, sources)
     assert claims > 10 and found == []
+
+
+def test_that_check_can_compile_a_kernel_in_modern_cpp(compiler):
+    compiler("nvrtc", "11.8")
+    Path("modern.cu").write_text("constexpr int N = 2; __global__ void k(int* x) { *x = N; }")
+    assert ".entry" in portable_ptx(Path("modern.cu").absolute())
 
 
 def test_that_check_finds_the_first_releases_false_claims(compiler):
