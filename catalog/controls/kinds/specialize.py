@@ -73,7 +73,10 @@ class Specialize(Definition, frozen=True, tag="specialize"):
 
 
 class _GuardedCopy:
-    """The guard and the second body. They go between a kernel's declarations and its own body."""
+    """A copy of a kernel's body with constants folded in, run only when the launch has them.
+
+    The copy and its check go between the kernel's declarations and its original body.
+    """
 
     def __init__(self, entry: Function) -> None:
         self.constants: dict[str, int] = {}
@@ -132,7 +135,10 @@ def _test(width: int, value: int) -> str:
 
 
 def _integer_loads(entry: Function) -> Iterator[tuple[str, ParameterLoad]]:
-    """The loads that can be folded, each with its part. The first load of a part sets its size."""
+    """Yield each load of an integer argument, with the argument's place, such as `3` or `0+8`.
+
+    Where one place is loaded in several sizes, only loads of the first size are yielded.
+    """
     sizes: dict[str, int] = {}
     for load in entry.parameter_loads:
         part = f"{load.index}+{load.offset}" if load.offset else str(load.index)
@@ -145,7 +151,10 @@ def _integer_loads(entry: Function) -> Iterator[tuple[str, ParameterLoad]]:
 
 
 def _foldable(entry: Function, launch: LaunchFacts) -> Iterator[tuple[str, int]]:
-    """The parts that the kernel reads and that the launch holds steady, with their values."""
+    """Yield the name and value of each argument or launch dimension that could become a constant.
+
+    These are the integers that the kernel reads and that are the same in most of its launches.
+    """
     arguments = {}
     for part, load in _integer_loads(entry):
         value = launch.integer(load.index, load.offset, load.size)
