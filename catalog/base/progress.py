@@ -17,7 +17,13 @@ def enable() -> None:
 
 def say(message: str) -> None:
     if _verbose:
-        print(message, file=sys.stderr, flush=True)
+        write_line(message)
+
+
+def write_line(message: str) -> None:
+    """Write a whole line to standard error, even while other threads write theirs."""
+    # print would write the newline apart from the text.
+    print(f"{message}\n", end="", file=sys.stderr, flush=True)
 
 
 @contextmanager

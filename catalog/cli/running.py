@@ -36,9 +36,7 @@ def as_a_command() -> Iterator[None]:
         sys.stdout.reconfigure(errors="surrogateescape")  # a path is printed as it is named
     with warnings.catch_warnings():
         warnings.simplefilter("default", CatalogWarning)
-        warnings.showwarning = lambda message, *_, **__: print(
-            f"warning: {message}", file=sys.stderr
-        )
+        warnings.showwarning = lambda message, *_, **__: progress.write_line(f"warning: {message}")
         try:
             yield
         except CatalogError as error:
