@@ -44,9 +44,14 @@ if TYPE_CHECKING:
 def static_job(
     unit: TranslationUnit, block: int | None, options: KernelOptions
 ) -> Iterator[Job[None]]:
-    """A job that runs nothing, and judges by the compiler's figures."""
+    """A job that runs nothing, and judges by the compiler's figures.
+
+    Nothing checks its output, so it may not change rounding.
+    """
     with _cluster(options) as cluster:
-        yield kernel_job(unit, StaticHarness(block), Meter(), options, cluster, may_round=False)
+        yield kernel_job(
+            unit, StaticHarness(block), Meter(), options, cluster, may_change_rounding=False
+        )
 
 
 @contextmanager
@@ -79,9 +84,15 @@ def launch_job(
         if isinstance(source, UnitRequest):
             preferred = source.preferred_architecture or meter.architecture
             source = replace(source, preferred_architecture=preferred).open()
-        may_round = not launch.inputs.is_exact
+        may_change_rounding = not launch.inputs.is_exact
         job = kernel_job(
-            source, launch, meter, options, cluster, may_round=may_round, file_flags=file_flags
+            source,
+            launch,
+            meter,
+            options,
+            cluster,
+            may_change_rounding=may_change_rounding,
+            file_flags=file_flags,
         )
         identity = f"{launch.identity(options.parameters)} {options.l2}"
         former = [f"{text} {options.l2}" for text in launch.former_identities(options.parameters)]
@@ -96,18 +107,18 @@ def kernel_job(
     options: KernelOptions,
     cluster: Cluster | None = None,
     *,
-    may_round: bool = True,
+    may_change_rounding: bool = True,
     edits_follow: bool = False,
     file_flags: Controls | None = None,
 ) -> Job[Runnable]:
     """Get a translation unit's search spaces, and make its job.
 
-    `may_round` admits the controls that can change rounding. `edits_follow` marks a search for a
-    file's flags, and `file_flags` gives the outcome of one to the searches of that file's kernels.
+    `edits_follow` marks a search for a file's flags, and `file_flags` gives the outcome of one to
+    the searches of that file's kernels.
     """
     goals = options.goals(meter.objectives)
     spaces, origin = _spaces(unit, options)
-    if not may_round:
+    if not may_change_rounding:
         _refuse_numeric_controls(spaces)
     cores = cluster.cores if cluster else processes.cores()
     jobs = options.jobs or cores
@@ -122,6 +133,7 @@ def kernel_job(
         timeout=options.timeout,
         assembler=cluster.assemble if cluster else ptxas.assemble,
         file_flags=file_flags,
+        # The kernel is compiled without the rest of its file, unless that is run or timed too.
         may_isolate=not harness.needs_whole_file and "compile-time" not in goals,
     )
     resumed = read_header(options.output)

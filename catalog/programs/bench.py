@@ -93,11 +93,11 @@ class PairedRuns(NamedTuple):
         gain = self.gpu_gain(tuned_kernels)
         return self.gpu_gain().baseline - (gain.baseline - gain.tuned) / 2
 
-    def require_all_launches(self) -> None:
-        """Refuse a tuned program with launches missing, since that would look like a gain."""
+    def missing_launches(self) -> CandidateError | None:
+        """The failure of a tuned program with launches missing, which would look like a gain."""
         for tuned_run, reference_run in product(self.tuned, self.reference):
             if tuned_run.lost_launches_of(reference_run):
-                raise CandidateError("crash", " ".join(tuned_run.warnings))
+                return CandidateError("crash", " ".join(tuned_run.warnings))
         for signature in self.reference[0].kernels:
             before = [run.launches(signature) for run in self.reference]
             after = median(run.launches(signature) for run in self.tuned)
@@ -106,11 +106,12 @@ class PairedRuns(NamedTuple):
             never_ran = after == 0 and min(before) > 0
             ran_less = self.reference[0].is_hot(signature) and after < min(before) - variation
             if never_ran or ran_less:
-                raise CandidateError(
+                return CandidateError(
                     "wrong-output",
-                    f"It launched {signature} {after:,.0f} times, and the baseline at least "
-                    f"{min(before):,} times. Have the program check each launch for errors.",
+                    f"It launched {signature} {after:,.0f} times, against at least "
+                    f"{min(before):,} before. Have the program check each launch for errors.",
                 )
+        return None
 
 
 class Bench:
@@ -158,6 +159,20 @@ class Bench:
             build.runs.append(self._run("time", is_baseline=not build.recipes))
         return build.runs[-1]
 
+    def require_all_launches(self, build: Build) -> None:
+        """Rule a build out if its runs so far have fewer launches than the baseline's."""
+        if build is self.baseline:
+            return
+        # The number may vary from run to run, so a build that falls short gets more runs first.
+        while failure := self._beside_baseline(build).missing_launches():
+            if len(self.baseline.runs) < ROUNDS_FOR_AN_INTERVAL:
+                self.run_again(self.baseline)
+            elif len(build.runs) < ROUNDS_FOR_A_MEDIAN:
+                self.run_again(build)
+            else:
+                build.failure = failure
+                raise failure
+
     def measure(self, tuned: Build, rounds: int) -> PairedRuns:
         """New runs of the baseline and of a tuned build, for a fixed number of rounds."""
         return self._take_turns(self.baseline, tuned, rounds, is_enough=lambda _: False)
@@ -169,6 +184,9 @@ class Bench:
             return all(map(runs.is_settled, judged))
 
         return self._take_turns(reference, tuned, _ROUNDS_TO_BEAR_A_LOSS, all_are_settled)
+
+    def _beside_baseline(self, build: Build) -> PairedRuns:
+        return PairedRuns([self.survey, *self.baseline.runs], build.runs)
 
     def _make_and_check(self, build: Build) -> None:
         try:
@@ -198,7 +216,8 @@ class Bench:
                 is_end_of_round = len(runs.reference) == len(runs.tuned)
                 if is_end_of_round and is_enough(runs):
                     break
-        runs.require_all_launches()
+        if failure := runs.missing_launches():
+            raise failure
         return runs
 
     def _run(self, task: str, is_baseline: bool) -> Survey:

@@ -1,7 +1,8 @@
 """Let the program choose each kernel's cache hints, and which kernels run their blocks backwards.
 
 Each build tries one variant of every kernel at once, so the number of builds does not grow with the
-number of kernels. Each build is run once, and only one that then leads is run again.
+number of kernels. Each build is run once. Only one that then leads, and the one that it must beat,
+are run again.
 """
 
 from collections import defaultdict
@@ -11,7 +12,7 @@ from statistics import median
 from typing import NamedTuple
 
 from catalog.base import progress
-from catalog.programs.bench import ROUNDS_FOR_A_MEDIAN, Bench, Build, Kernels, PairedRuns, is_sure
+from catalog.programs.bench import ROUNDS_FOR_A_MEDIAN, Bench, Build, Kernels, is_sure
 from catalog.programs.changes import flags_of
 from catalog.programs.variants import TunedKernel
 from catalog.schema.recipe import Recipe
@@ -31,31 +32,32 @@ class _Variant(NamedTuple):
 def choose_hints(bench: Bench, kernels: Sequence[TunedKernel]) -> None:
     """Give each kernel the fastest of its recipes: its search's winner, or one of its `rivals`.
 
-    If the program as a whole was clearly faster in one of the builds that were tried, every kernel
-    gets its recipe from that build.
+    If one of the builds that were tried beats this mixture in total GPU time, every kernel gets
+    its recipe from that build.
     """
     search_winners = {kernel: kernel.chosen for kernel in kernels}
     # One build has every kernel's first rival, the next its second, and so on.
-    swaps_by_rank: defaultdict[int, dict[TunedKernel, Recipe]] = defaultdict(dict)
+    swaps_by_position: defaultdict[int, dict[TunedKernel, Recipe]] = defaultdict(dict)
     for kernel in kernels:
-        for rank, rival in enumerate(kernel.rivals):
-            swaps_by_rank[rank][kernel] = rival
-    variants = _build_variants(bench, kernels, list(swaps_by_rank.values()))
-    for kernel in kernels:
-        # A kernel that is its file's only hot one has searched the flags too, so its rival without
-        # hints may have other flags. Those reach the whole file.
-        flags_differ = any(flags_of(rival) != flags_of(kernel.chosen) for rival in kernel.rivals)
-        affected = kernel.kernels_of_file if flags_differ else [kernel.signature]
-        relevant = [each for each in variants if not each.swaps or kernel in each.swaps]
-        kernel.chosen = _fastest(bench, relevant, affected).get(kernel, kernel.chosen)
+        for position, rival in enumerate(kernel.rivals):
+            if rival:
+                swaps_by_position[position][kernel] = rival
+    variants = _build_variants(bench, kernels, list(swaps_by_position.values()))
+    fastest_by_kernel = {kernel: _fastest_for(bench, variants, kernel) for kernel in kernels}
+    for kernel, fastest in fastest_by_kernel.items():
+        if fastest and not fastest.build.failure:  # it may have failed while a later kernel chose
+            kernel.chosen = fastest.swaps.get(kernel, kernel.chosen)
 
     # A hint may help its own kernel and cost the next one more, or pay only beside the next one's
     # hint. So the mixture just chosen must hold its own against the builds that it was mixed from.
-    ways_back = []
+    # These swaps turn it into each of those, which the bench need not build again.
+    swaps_to_each_build = []
     for variant in variants:
         recipes = {**search_winners, **variant.swaps}
-        ways_back.append({kernel: own for kernel, own in recipes.items() if own != kernel.chosen})
-    _adopt(_fastest(bench, _build_variants(bench, kernels, ways_back), signatures=None))
+        swaps_to_each_build.append(
+            {kernel: recipe for kernel, recipe in recipes.items() if recipe != kernel.chosen}
+        )
+    adopt(_fastest_swaps(bench, kernels, swaps_to_each_build))
 
 
 def choose_directions(bench: Bench, kernels: Sequence[TunedKernel]) -> None:
@@ -72,7 +74,7 @@ def choose_directions(bench: Bench, kernels: Sequence[TunedKernel]) -> None:
         # all would undo that, so two halves are tried. The order of launches is not known, so the
         # kernels are dealt out by their time.
         halves = [dict(backwards[::2]), dict(backwards[1::2])]
-        swaps = _fastest(bench, _build_variants(bench, kernels, halves), signatures=None)
+        swaps = _fastest_swaps(bench, kernels, halves)
     variants = _build_variants(bench, kernels, [swaps])
     if len(variants) < 2:  # nothing was reversed, or that failed the program's check
         return
@@ -80,10 +82,19 @@ def choose_directions(bench: Bench, kernels: Sequence[TunedKernel]) -> None:
     with suppress(CandidateError):
         runs = bench.settle(forwards.build, reversed_variant.build, judged=[None])
         if is_sure(runs.gpu_gain()):
-            _adopt(swaps)
+            adopt(swaps)
 
 
-def _adopt(swaps: _Swaps) -> None:
+def is_faster(bench: Bench, recipes: Mapping[str, Recipe], than: Mapping[str, Recipe]) -> bool:
+    """Whether a working build of some recipes takes less GPU time than a build of others."""
+    with suppress(CandidateError):
+        challenger = bench.build(recipes)
+        return _fastest_build(bench, [bench.build(than), challenger], signatures=None) is challenger
+    return False
+
+
+def adopt(swaps: _Swaps) -> None:
+    """Make some recipes their kernels' chosen ones."""
     for kernel, recipe in swaps.items():
         kernel.chosen = recipe
 
@@ -91,54 +102,74 @@ def _adopt(swaps: _Swaps) -> None:
 def _build_variants(
     bench: Bench, kernels: Sequence[TunedKernel], tried: Sequence[_Swaps]
 ) -> list[_Variant]:
-    """The build of the chosen recipes, and one for each set of swaps that passes the check.
+    """The build of the chosen recipes and one for each set of swaps, less those that fail.
 
-    The list is empty if there is nothing to compare, or if the chosen recipes fail.
+    With no swaps there is nothing to compare, so nothing is built.
     """
-
-    def variant(swaps: _Swaps) -> _Variant:
-        recipes = {kernel.name: swaps.get(kernel, kernel.chosen) for kernel in kernels}
-        with_controls = {name: recipe for name, recipe in recipes.items() if recipe.controls}
-        return _Variant(swaps, bench.build(with_controls))
-
     if not any(tried):
         return []
-    try:
-        variants = [variant({})]
-    except CandidateError:
-        return []
-    for swaps in filter(None, tried):
+    variants = []
+    for swaps in [{}, *filter(None, tried)]:
+        recipes = {kernel.name: swaps.get(kernel, kernel.chosen) for kernel in kernels}
+        with_controls = {name: recipe for name, recipe in recipes.items() if recipe.controls}
         with suppress(CandidateError):
-            variants.append(variant(swaps))
+            variants.append(_Variant(swaps, bench.build(with_controls)))
     return variants
 
 
-def _fastest(bench: Bench, variants: Sequence[_Variant], signatures: Kernels) -> _Swaps:
-    """The swaps of the variant that spends least time in some kernels.
+def _fastest_swaps(bench: Bench, kernels: Sequence[TunedKernel], tried: Sequence[_Swaps]) -> _Swaps:
+    """The set of swaps with which the program takes least GPU time. It may be the empty one."""
+    fastest = _fastest_variant(bench, _build_variants(bench, kernels, tried), signatures=None)
+    return fastest.swaps if fastest else {}
 
-    They are empty unless that variant clearly beats the first one, over several runs of each.
-    """
-    if len(variants) < 2:
-        return {}
-    unchanged = variants[0].build
+
+def _fastest_for(
+    bench: Bench, variants: Sequence[_Variant], kernel: TunedKernel
+) -> _Variant | None:
+    """The variant that is best for one kernel, among those that swap its recipe or swap nothing."""
+    # A kernel that is its file's only hot one has searched the flags too, so its rival without
+    # hints may have other flags. Those reach the whole file.
+    rivals = filter(None, kernel.rivals)
+    flags_differ = any(flags_of(rival) != flags_of(kernel.chosen) for rival in rivals)
+    affected = kernel.kernels_of_file if flags_differ else [kernel.signature]
+    relevant = [variant for variant in variants if not variant.swaps or kernel in variant.swaps]
+    return _fastest_variant(bench, relevant, affected)
+
+
+def _fastest_variant(
+    bench: Bench, variants: Sequence[_Variant], signatures: Kernels
+) -> _Variant | None:
+    fastest = _fastest_build(bench, [variant.build for variant in variants], signatures)
+    return next((variant for variant in variants if variant.build is fastest), None)
+
+
+def _fastest_build(bench: Bench, builds: Sequence[Build], signatures: Kernels) -> Build | None:
+    """The build that spends least time in some kernels, among those that never fail."""
+    while working := [build for build in builds if not build.failure]:
+        with suppress(CandidateError):  # that build keeps its failure, so the next pass omits it
+            leader = _race(bench, working, signatures)
+            bench.require_all_launches(leader)  # skipping some is the easiest way to lead
+            return leader
+    return None
+
+
+def _race(bench: Bench, builds: Sequence[Build], signatures: Kernels) -> Build:
+    """The first build, unless another's median over several runs beats it by `LEAST_GAIN`."""
 
     def milliseconds(build: Build) -> float:
         return median(run.milliseconds(signatures) for run in build.runs)
 
-    with suppress(CandidateError):
-        for variant in variants:
-            if not variant.build.runs:  # it has no recipes, so it was not run for a check
-                bench.run_again(variant.build)
-        while True:
-            leader = min(variants, key=lambda variant: milliseconds(variant.build))
-            if milliseconds(unchanged) <= milliseconds(leader.build) * LEAST_GAIN:
-                break
-            both = unchanged, leader.build
-            unsure = [build for build in both if len(build.runs) < ROUNDS_FOR_A_MEDIAN]
-            if not unsure:
-                PairedRuns(unchanged.runs, leader.build.runs).require_all_launches()
-                return leader.swaps
-            with progress.bar("Timing the build that leads", None):
-                for build in unsure:
-                    bench.run_again(build)
-    return {}
+    for build in builds:
+        if not build.runs:  # it has no recipes, so it was not run for a check
+            bench.run_again(build)
+    first = builds[0]
+    while True:
+        leader = min(builds, key=milliseconds)
+        if milliseconds(first) <= milliseconds(leader) * LEAST_GAIN:
+            return first
+        unsure = [build for build in (first, leader) if len(build.runs) < ROUNDS_FOR_A_MEDIAN]
+        if not unsure:
+            return leader
+        with progress.bar("Timing the build that leads", None):
+            for build in unsure:
+                bench.run_again(build)

@@ -17,8 +17,9 @@ from catalog.programs.bench import (
     is_sure,
 )
 from catalog.programs.changes import Change, changes_of, flags_of, recipes_of
-from catalog.programs.choosing import choose_directions, choose_hints
+from catalog.programs.choosing import adopt, choose_directions, choose_hints, is_faster
 from catalog.programs.variants import TunedKernel
+from catalog.schema.recipe import Recipe
 from catalog.tuner.failures import CandidateError
 
 _SECONDS = 5  # the reported runs get as many rounds as fit in this time
@@ -35,9 +36,7 @@ class Proof(NamedTuple):
 
 def prove(bench: Bench, kernels: Sequence[TunedKernel]) -> Proof:
     """Choose hints, drop what does not pay, try the rest backwards, and measure what is left."""
-    choose_hints(bench, kernels)
-    judge = _Judge(bench)
-    paying = recipes_of(judge.paying(changes_of(kernels)))
+    judge, paying = _choose_and_judge(bench, kernels)
     remaining = []
     for kernel in kernels:
         if kernel.name in paying or not kernel.chosen.controls:
@@ -51,6 +50,25 @@ def prove(bench: Bench, kernels: Sequence[TunedKernel]) -> Proof:
     choose_directions(bench, remaining)
     kept, runs = judge.measured(changes_of(remaining))
     return Proof(kept, judge.dropped, runs)
+
+
+def _choose_and_judge(
+    bench: Bench, kernels: Sequence[TunedKernel]
+) -> tuple["_Judge", dict[str, Recipe]]:
+    """Choose hints, and return the recipes that pay, with the judge that dropped the others."""
+    search_winners = {kernel: kernel.chosen for kernel in kernels}
+    before_hints = recipes_of(changes_of(kernels))
+    choose_hints(bench, kernels)
+    judge = _Judge(bench)
+    paying = recipes_of(judge.paying(changes_of(kernels)))
+    # A recipe that only helps its neighbour is dropped, and the neighbour's gain goes with it. What
+    # is left may then be worse than what the searches had found.
+    took_other_hints = recipes_of(changes_of(kernels)) != before_hints
+    if took_other_hints and judge.dropped and is_faster(bench, before_hints, than=paying):
+        adopt(search_winners)
+        judge = _Judge(bench)
+        paying = recipes_of(judge.paying(changes_of(kernels)))
+    return judge, paying
 
 
 class _Judge:

@@ -35,7 +35,8 @@ DEFAULT_SECONDS = 60.0
 _FEWEST_SECONDS = 1.5  # in which a small kernel gets each control tried alone
 _SHARE_FOR_FLAGS = 0.25  # of the time of a file with several kernels
 _MOST_KERNELS_FOR_FLAGS = 6  # timed together; each holds a process on the GPU
-_CACHE_FILLING_BYTES = 8 * limits.MIB  # with less, several kernels' data fits in a large L2
+# A launch whose arrays are smaller hardly evicts other kernels' data from a large L2.
+_CACHE_FILLING_BYTES = 8 * limits.MIB
 _LEAST_SHARE_FOR_VARIANTS = 0.03  # of the GPU time
 _NO_GAIN = "No control made it faster."
 _NOT_SEARCHED = "It had no earlier recipe. --keep-searching looks for one."
@@ -72,7 +73,7 @@ class Searches:
         self, unit: TranslationUnit, kernels: Sequence[KernelOutcome]
     ) -> list[TunedKernel]:
         """Search the captured kernels of one file. One that gets no recipe gets a reason."""
-        flags = None
+        flags = None  # the kernel's own search chooses them; {} would mean that the file has none
         share_for_kernels = 1.0
         if len(kernels) > 1:
             flags = self._choose_flags(unit, kernels)
@@ -152,13 +153,15 @@ class Searches:
                 tuned.ran_backwards = runs_backwards(earlier)
                 tuned.backwards_maker = maker if tuned.ran_backwards and may_reverse else None
             return
-        plain = maker.without_hints(winner, read_journal(output).lasting_trials)
-        rivals = [plain]
+        unhinted = maker.without_hints(winner, read_journal(output).lasting_trials)
+        rivals: list[Recipe | None] = [unhinted]
         if self._competes_for_the_cache(kernel, launch):
-            rivals += maker.with_each_hint(plain)
+            rivals += maker.with_each_hint(unhinted)
             if may_reverse and len(self._survey.kernels) > 1:
                 tuned.backwards_maker = maker
-        tuned.rivals = [rival for rival in rivals if rival.fingerprint != winner.fingerprint]
+        for rival in rivals:
+            is_new = rival and rival.fingerprint != winner.fingerprint
+            tuned.rivals.append(rival if is_new else None)
 
     def _competes_for_the_cache(self, kernel: KernelOutcome, launch: Launch) -> bool:
         """Whether it is worth some builds to see how the kernel shares L2 with other launches."""
@@ -187,7 +190,8 @@ class Searches:
                 job.search(options)
         run = read_run(output)
         if run.result:
-            # A control that was left to the program is no setback: `_add_variants` rules on it.
+            # A replay cannot try an earlier recipe's order of blocks. That is no failure, since
+            # `_add_variants` has the program try it.
             setbacks = filter(is_setback, run.result.notes)
             self.notes += [
                 f"{name}: {note}" for note in setbacks if LEFT_TO_THE_PROGRAM not in note
@@ -211,10 +215,15 @@ class Searches:
             meters = dict(zip(launches, pool.map(open_meter, launches.values()), strict=True))
             weights = {signature: self._survey.milliseconds([signature]) for signature in launches}
             # Controls that change rounding are searched only if every launch has a tolerance.
-            may_round = not any(launch.inputs.is_exact for launch in launches.values())
+            may_change_rounding = not any(launch.inputs.is_exact for launch in launches.values())
             meter = WeightedMeter(meters, weights)
             yield kernel_job(
-                unit, Launches(launches), meter, options, may_round=may_round, edits_follow=True
+                unit,
+                Launches(launches),
+                meter,
+                options,
+                may_change_rounding=may_change_rounding,
+                edits_follow=True,
             )
 
     def _launches_that_fit(self, kernels: Sequence[KernelOutcome]) -> dict[str, Launch]:

@@ -328,7 +328,7 @@ class _Tuning:
         sources: set[Path] = set()
         signatures: set[str] = set()
         for kernel in tuned:
-            if kernel.chosen.controls or kernel.rivals or kernel.backwards_maker:
+            if kernel.chosen.controls or any(kernel.rivals) or kernel.backwards_maker:
                 sources.add(kernel.source)
                 signatures.update(kernel.kernels_of_file)
         if sources:
@@ -345,7 +345,7 @@ class _Tuning:
         only_confirm: bool = False,
     ) -> tuple[list[TunedKernel], list[str]]:
         """Search each file. Returns the kernels' winners, and notes on failed earlier recipes."""
-        by_file = defaultdict(list)
+        by_file = defaultdict(list)  # not by path, since one source may be compiled several times
         for kernel in captured:
             by_file[id(units[kernel.kernel])].append(kernel)
         weight = _total_share(captured)

@@ -31,7 +31,9 @@ class TunedKernel:
     source: Path
     kernels_of_file: list[str]  # the signature of each kernel of its file that ran, itself included
     chosen: Recipe  # it may have no controls
-    rivals: list[Recipe] = field(default_factory=list)  # recipes with other cache hints
+    # Recipes with other cache hints. A position means the same hint for every kernel, and holds
+    # None if this kernel cannot take that hint or has it already.
+    rivals: list[Recipe | None] = field(default_factory=list)
     backwards_maker: "VariantMaker | None" = None  # set if its blocks are to be tried in reverse
     ran_backwards: bool = False  # in the earlier recipe that is being confirmed
 
@@ -47,21 +49,20 @@ class VariantMaker:
         """The simplest of the fastest candidates whose gain does not depend on the caches."""
         if not _depends_on_caches(winner.controls):
             return winner
-        plain = [
+        unhinted_trials = [
             trial
             for trial in trials
             if trial.status == "ok" and not _depends_on_caches(candidate_of(trial).controls)
         ]
-        fastest = min(trial.values["time"] for trial in plain)
-        close = [trial for trial in plain if trial.values["time"] <= fastest * LEAST_GAIN]
+        fastest = min(trial.values["time"] for trial in unhinted_trials)
+        close = [trial for trial in unhinted_trials if trial.values["time"] <= fastest * LEAST_GAIN]
         simplest = candidate_of(min(close, key=lambda trial: len(trial.candidate)))
         return self._builder.recipe(simplest, self._builder.code(simplest))
 
-    def with_each_hint(self, plain: Recipe) -> list[Recipe]:
-        """A recipe for each hint that controls.toml wants tried in the program."""
+    def with_each_hint(self, unhinted: Recipe) -> list[Recipe | None]:
+        """What `adding` gives for each hint that controls.toml wants tried in the program."""
         hints = [control for control in _tried_in_programs() if not control.reverses_blocks]
-        recipes = [self.adding(plain, _program_values([hint])) for hint in hints]
-        return [recipe for recipe in recipes if recipe]
+        return [self.adding(unhinted, _program_values([hint])) for hint in hints]
 
     def backwards(self, recipe: Recipe) -> Recipe | None:
         """The same recipe, with the kernel's blocks in reverse order."""

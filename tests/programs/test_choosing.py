@@ -50,7 +50,7 @@ class ModelledProgram:
 
 def kernel(name, winner=64, rivals=()):
     def recipe(cap):
-        return Recipe(kernel=name, controls={"ptx.maxnreg": cap})
+        return cap and Recipe(kernel=name, controls={"ptx.maxnreg": cap})
 
     return TunedKernel(name, name, Path(name), [name], recipe(winner), list(map(recipe, rivals)))
 
@@ -129,3 +129,64 @@ def test_hints_that_pay_only_together_are_kept_together():
     program = ModelledProgram(lambda caps: times[caps.get("a"), caps.get("b")])
     kernels = [kernel(name, rivals=[32, 40]) for name in "ab"]
     assert kept(program, *kernels) == {"a": 32, "b": 32}
+
+
+def two_kernels(times):
+    """A program whose a and b take 12 ms untuned and 10 with 64, unless `times` says otherwise."""
+
+    def model(caps):
+        pair = caps.get("a"), caps.get("b")
+        usual = [{None: 12, 64: 10}.get(cap, 11) for cap in pair]
+        milliseconds = times.get(pair, usual)
+        return milliseconds and dict(zip("ab", milliseconds, strict=True))
+
+    return ModelledProgram(model)
+
+
+@pytest.mark.parametrize(
+    ("times", "best"),
+    [
+        pytest.param(
+            {(32, 32): (9, 15), (40, 40): (11, 0), (32, 64): (9, 15), (32, None): (9, 16)},
+            64,
+            id="a trial skips launches",
+        ),
+        pytest.param(
+            {(32, 32): (12, 6), (64, 32): (10, 12), (None, 32): (12, 12)},
+            64,
+            id="a hint only helps its neighbour",
+        ),
+        pytest.param(
+            {(32, 32): (8, 10), (40, 40): (12, 9), (32, 40): None}, 32, id="the mixture is wrong"
+        ),
+        pytest.param(
+            {(32, 32): (8, 10), (40, 40): (12, 9), (32, 40): (8, 0)},
+            32,
+            id="the mixture skips launches",
+        ),
+        pytest.param({(32, 32): (0, 0.1), (40, 40): (7, 7)}, 40, id="the leader skips launches"),
+        pytest.param({(64, 64): None, (40, 40): (7, 7)}, 40, id="the searches' winners are wrong"),
+    ],
+)
+def test_one_bad_build_does_not_cost_the_gain_of_a_good_one(times, best):
+    kernels = [kernel(name, rivals=[32, 40]) for name in "ab"]
+    assert kept(two_kernels(times), *kernels) == {"a": best, "b": best}
+
+
+@pytest.mark.parametrize("first_time", [8, 10])
+def test_no_recipe_is_taken_from_a_build_that_once_gave_wrong_output(first_time):
+    def model(caps):
+        if caps == {"a": 32, "b": 32} and program.runs.count(caps) == 2:
+            return None
+        return {
+            "a": {None: 12, 64: 10, 32: first_time}[caps.get("a")],
+            "b": {None: 12, 64: 10, 32: 8}[caps.get("b")],
+        }
+
+    program = ModelledProgram(model)
+    assert kept(program, *[kernel(name, rivals=[32]) for name in "ab"]) == {"a": 64, "b": 64}
+
+
+def test_kernels_try_one_hint_together_although_their_other_rivals_differ():
+    kernels = kernel("a", rivals=[None, 32, 40]), kernel("b", rivals=[90, 32, 40])
+    assert kept(two_kernels({(32, 32): (7, 7)}), *kernels) == {"a": 32, "b": 32}

@@ -10,7 +10,6 @@ from catalog.code.occupancy import launch_limit
 from catalog.programs.bench import PairedRuns, is_sure
 from catalog.programs.survey import Survey
 from catalog.programs.watcher import WatchedRun
-from catalog.tuner.failures import CandidateError
 
 RECORDED = Path(__file__).with_name("recorded") / "survey.json"
 
@@ -31,7 +30,7 @@ def launching(before, after):
 
 
 def test_a_number_of_launches_may_vary_as_much_as_the_baselines_does():
-    launching([100, 104, 102], [99, 98, 97]).require_all_launches()
+    assert launching([100, 104, 102], [99, 98, 97]).missing_launches() is None
 
 
 @pytest.mark.parametrize(
@@ -39,8 +38,7 @@ def test_a_number_of_launches_may_vary_as_much_as_the_baselines_does():
     [([100] * 3, [99] * 3), ([100, 104, 102], [50, 52, 51]), ([1, 9, 5], [0] * 3)],
 )
 def test_fewer_launches_than_that_are_refused(before, after):
-    with pytest.raises(CandidateError, match="launched other"):
-        launching(before, after).require_all_launches()
+    assert "launched other" in str(launching(before, after).missing_launches())
 
 
 def test_a_small_gain_is_kept_beside_the_noise_of_another_kernel():
