@@ -14,7 +14,13 @@ from catalog.base.files import expand_user
 _UNLINKED_SUFFIXES = (".o", ".a", ".cubin", ".fatbin")
 _SIGNATURES = (b"\x7fELF", b"!<arch>")
 _FOLDER_OPTION = re.compile(
-    r"""(?:^|[\s;&|(])(?:cd\s|-C|-B|--build[\s=]|--directory[\s=])\s*((?:"[^"]*"|'[^']*'|[^\s;&|)])+)"""
+    r"""
+    (?:^|[\s;&|(])
+    (cd\s | -[Bks]*C | -B | --build[\s=] | --directory[\s=])  # make's -sC is -s and -C
+    \s* (?!-)  # make's -B takes no folder, so another option may follow it
+    ((?:"[^"]*" | '[^']*' | [^\s;&|)])+)
+    """,
+    re.VERBOSE,
 )
 # A folder with one of these is a Python or conda environment, which no build of the project writes.
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
@@ -23,13 +29,25 @@ _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 def project_folders(build_command: str) -> list[Path]:
     """The current folder, and any other in which a command builds, as with `make -C ../build`."""
     folders = [Path.cwd().resolve()]
-    for text in _FOLDER_OPTION.findall(build_command):
-        with suppress(ValueError, OSError):  # the word is no folder's name
-            unquoted = shlex.split(text)[0]
-            folder = expand_user(os.path.expandvars(unquoted)).resolve()
-            if folder.is_dir() and not any(map(folder.is_relative_to, folders)):
-                folders.append(folder)
+    entered = folders.copy()  # the latest first; a subshell may have left it again
+    for option, text in _FOLDER_OPTION.findall(build_command):
+        if (folder := _folder_named(text, entered)) is None:
+            continue
+        if option.startswith("cd"):
+            entered.insert(0, folder)
+        if not any(map(folder.is_relative_to, folders)):
+            folders.append(folder)
     return folders
+
+
+def _folder_named(word: str, starts: Iterable[Path]) -> Path | None:
+    """The folder that a shell's word names, from the first of `starts` in which it names one."""
+    with suppress(ValueError, OSError):  # the word is no folder's name
+        path = expand_user(os.path.expandvars(shlex.split(word)[0]))
+        for start in starts:
+            if (start / path).is_dir():
+                return (start / path).resolve()
+    return None
 
 
 def compiled_files(folders: Iterable[Path], besides: Path) -> Iterator[Path]:

@@ -95,7 +95,7 @@ class Ledger:
     def _note_changes(self) -> None:
         """Record what a build has replaced, and give the files that it left their real dates."""
         for path, real_date in self._real_dates.items():
-            # It still has its own date if we were killed halfway through `before_build`.
+            # It still has its real date if we were killed halfway through `before_build`.
             was_left_alone = _modified_date(path) in (_OUT_OF_DATE_FOR_ONE_BUILD, real_date)
             if was_left_alone:
                 _set_date(path, real_date)

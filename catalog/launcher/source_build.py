@@ -1,6 +1,6 @@
 """The recipes of one source while nvcc compiles it: which fit, and what to do at each ptxas call.
 
-All that can be known before the compile is settled then, so a stale recipe costs nothing.
+All that can be known before the compile is settled then, so an unfit recipe costs nothing.
 """
 
 import shlex
@@ -50,7 +50,8 @@ class SourceBuild:
         self.applied: list[Path] = []
         self.offered = matcher.recipe_paths  # every recipe of the folder, matching or not
         self._matcher = matcher
-        self._stale: dict[Path, str] = {}  # why a recipe will miss, should its kernel turn up
+        # Why a recipe will miss, should its kernel turn up.
+        self._unfit_reasons: dict[Path, str] = {}
 
     def screen(self, toolkit: Toolkit) -> list[Problem]:
         """Drop the recipes that cannot fit this command, and return the misses and advisories."""
@@ -68,17 +69,17 @@ class SourceBuild:
             reason = self._reason_against(match, targets)
             if reason is None:
                 kept.append(match)
-            elif match.is_meant and self._matcher.is_real(match):
+            elif match.is_meant and self._matcher.is_really_included(match):
                 missed.append(match)
                 reasons[match.path] = reason
             elif match.kinship is Kinship.UNKNOWN:  # only the PTX will show whether it is a miss
                 kept.append(match)
-                self._stale[match.path] = reason
+                self._unfit_reasons[match.path] = reason
         self.matches = kept
         missed.sort(key=lambda match: distance(match.recipe, self._nvcc.tool, targets))
         problems = [self._miss(match, reasons[match.path]) for match in missed]
         for match in kept:
-            if match.is_meant and match.path not in self._stale:
+            if match.is_meant and match.path not in self._unfit_reasons:
                 problems += self._advisories(match, targets)
         return list(dict.fromkeys(problems))
 
@@ -170,7 +171,7 @@ class SourceBuild:
         wanted = rendering.frontend_flags(match.recipe.controls, match.recipe.parameters)
         if not wanted or match.kinship is Kinship.STRANGER:
             return
-        if not match.is_meant or not self._matcher.is_real(match):
+        if not match.is_meant or not self._matcher.is_really_included(match):
             raise RecipeError(f"It needs macros or front-end flags, and is not for {self.source}.")
         if self.frontend_flags not in ([], wanted):
             raise RecipeError("It needs other macros or front-end flags than this file gets.")
@@ -184,20 +185,20 @@ class SourceBuild:
             recipe = match.recipe
             entry = entry_for(match.recipe, ptxas_input.module)
             has_kernel = bool(entry if recipe.kernel else ptxas_input.module.entries)
-            if match.path in self._stale:
+            if match.path in self._unfit_reasons:
                 if has_kernel:
-                    problems.append(self._miss(match, self._stale[match.path]))
+                    problems.append(self._miss(match, self._unfit_reasons[match.path]))
             elif recipe.architecture not in (None, ptxas_input.architecture):
                 continue
             elif match.is_meant and len(named := entries_named(recipe, ptxas_input.module)) > 1:
                 signatures = "; ".join(kernel.signature for kernel in named)
                 problems.append(miss(match.path, f"Its kernel must be one of: {signatures}."))
             elif not has_kernel:
-                if match.expects_kernel and self._matcher.is_real(match):
+                if match.expects_kernel and self._matcher.is_really_included(match):
                     problems.append(self._kernel_is_gone(match))
             elif entry and entry.is_private and match.kinship is Kinship.STRANGER:
                 continue  # a static kernel of another file has only its name in common
-            elif (entry and not entry.is_private) or self._matcher.is_real(match):
+            elif (entry and not entry.is_private) or self._matcher.is_really_included(match):
                 # A kernel with external linkage is the same one in every file. A recipe for a
                 # static kernel, or for a whole file, needs the tuned file to be really included.
                 present.append(match)

@@ -106,6 +106,7 @@ class _Describer:
         if dtype and len(data) >= _WORD and np.dtype(dtype).itemsize == len(data):
             value = np.frombuffer(data, dtype)[0].item()
             # TOML keeps neither a NaN's bits nor an integer past int64, so those stay as bytes.
+            # So do infinities and huge floats, which is harmless: bytes are always exact.
             if math.isfinite(value) and value < 2**63:
                 return Argument(type=dtype, value=value, varies=_varies(data, in_samples))
         return fields[0] if len(fields) == 1 else Argument(fields=fields)

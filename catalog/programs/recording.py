@@ -20,6 +20,7 @@ from catalog.tuner.failures import BaselineError, UnrepeatableError, usual_timeo
 from catalog.tuner.meters.gpu.number_types import DTYPE_BY_PTX
 
 _SECONDS_FOR_A_GIBIBYTE = 30  # to save it, on a slow disk
+_MOST_SECONDS_TO_SAVE = 600.0
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def record(
     if not lines:
         return reasons, None
     seconds_to_save = _SECONDS_FOR_A_GIBIBYTE * len(lines) * options.max_bytes / limits.GIB
-    timeout = usual_timeout(None, survey.seconds) + min(seconds_to_save, limits.COMPILE_SECONDS)
+    timeout = usual_timeout(None, survey.seconds) + min(seconds_to_save, _MOST_SECONDS_TO_SAVE)
     run = program.run(["capture", *lines.values(), *_surveyed_times(survey)], scratch, timeout)
     read_processes(scratch)  # only to raise if the watcher could not do its work
     for signature in lines:

@@ -139,6 +139,7 @@ def _as_built(seen_source: _SeenSource, call: PtxasCall) -> TranslationUnit:
     if kept.parent == seen_source.seen.kept and kept.is_file():
         text = documents.decode_text(files.read_bytes(kept, limits.SOURCE_BYTES))
         unit.built = PtxasInput(text, call.architecture, call.arguments)
+        # The front end writes the PTX as it ends.
         frontend_seconds = kept.stat().st_mtime - seen_source.seen.began
         unit.is_slow = frontend_seconds > _SLOW_FRONTEND_SECONDS
     return unit

@@ -141,6 +141,8 @@ class _Application:
                 if entry in prepared:
                     raise RecipeError(f"{prepared[entry].path} is for the same kernel.")
                 prepared[entry] = self._prepare(path, recipe, frontend, prepared)
+            except CompilerBreakdownError:
+                raise
             except CatalogError as error:
                 self._misses[path] = str(error)
         return list(prepared.values())
@@ -194,9 +196,10 @@ class _Application:
             ]
         if not unapplied:
             return
-        does_something = len(unapplied) < len(recipe.controls) or recipe.parameters
+        # Another control, or a macro, may still change the code.
+        has_other_effects = len(unapplied) < len(recipe.controls) or recipe.parameters
         # If the rest of the recipe gives the measured code, these edits were left out then too.
-        if recipe.fingerprint and does_something:
+        if recipe.fingerprint and has_other_effects:
             code = replace(self._assemble([prepared], prepared.settings), entry=prepared.entry)
             if code.fingerprint == recipe.fingerprint:
                 return
@@ -253,6 +256,8 @@ class _Application:
         self._misses.pop(prepared.path, None)  # the `_choose` that failed may have made it a miss
         try:
             self._assemble([prepared], prepared.settings)
+        except CompilerBreakdownError:
+            raise
         except CompilerError as error:
             self._misses[prepared.path] = f"With it, {error}"
         return prepared.path not in self._misses

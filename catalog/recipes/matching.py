@@ -41,7 +41,7 @@ class Match(NamedTuple):
     kinship: Kinship
     is_mentioned: bool  # whether the kernel's name stands in the source or its headers
     # The tuned file, if the source includes it. That #include may be switched off by an #if,
-    # which `Matcher.is_real` finds out.
+    # which `Matcher.is_really_included` finds out.
     through: Path | None = None
 
     @property
@@ -75,8 +75,8 @@ class Matcher:
         candidates = (self._match(path, recipe) for path, recipe in recipes.items())
         self.matches = [match for match in candidates if match]
 
-    def is_real(self, match: Match) -> bool:
-        """Whether the #include behind a match is really read. This may run the preprocessor."""
+    def is_really_included(self, match: Match) -> bool:
+        """Whether the #include behind a match, if any, is read. This may run the preprocessor."""
         return match.through is None or match.through.resolve() in self._really_included
 
     def _match(self, path: Path, recipe: Recipe) -> Match | None:

@@ -109,6 +109,24 @@ def test_a_pending_edit_of_a_generated_source_is_built(made):
     assert "n + 7" in Path("k.cu").read_text() and code() != made
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "make -B -C ../build",
+        "make -sC ../build",
+        "cmake -B../build",
+        "cd sub && make -C ../../build",
+        "cd sub; cd ../../build; make",
+        "(cd sub && make) && make -C ../build",
+    ],
+)
+def test_a_build_folder_is_found_however_the_command_gets_there(command, monkeypatch):
+    Path("project/sub").mkdir(parents=True)
+    Path("build").mkdir()
+    monkeypatch.chdir("project")
+    assert project_folders(command) == [Path.cwd(), Path("../build").resolve()]
+
+
 def test_nothing_behind_a_link_or_in_an_environment_is_taken_for_an_output(made, monkeypatch):
     for folder in ("outside", "project/venv", "project/deep/er", "build dir"):
         write(f"{folder}/readme", "")

@@ -5,8 +5,12 @@ from pathlib import Path
 import pytest
 
 from catalog import CatalogError, CatalogWarning
+from catalog.base.errors import CompilerBreakdownError
 from catalog.code.cubin import Cubin
-from tests.support import apply_recipe, cli, cli_json
+from catalog.controls import rendering
+from catalog.recipes.applying import apply_recipes
+from catalog.schema.recipe import Recipe
+from tests.support import RIDGE, apply_recipe, cli, cli_json, open_unit
 from tests.support.builds import code_of
 
 RECIPE, SOURCE = Path("run/recipe.json"), Path("k.cu")
@@ -110,3 +114,17 @@ def test_a_ptx_output_is_ptx_and_its_flags_give_the_measured_code(recipe, compil
     flags = re.search("these flags: (.*)", said)[1].split()
     subprocess.run([compiler("ptxas").path, *flags, "k.ptx", "-o", "own.cubin"], check=True)
     assert code_of("own.cubin") == code_of("k.cubin")
+
+
+@pytest.mark.parametrize("idle_edit", [{}, {"ptx.load-eviction@4": "evict_first"}])
+def test_a_killed_ptxas_is_not_blamed_on_the_recipe(monkeypatch, idle_edit):
+    def killed(*arguments, **options):
+        raise CompilerBreakdownError("ptxas was killed.")
+
+    unit = open_unit(RIDGE, "sm_90")
+    ptxas_input = unit.lower().input
+    controls = {"ptx.maxnreg": 32, **idle_edit}
+    tuned = Recipe(kernel=unit.lower().entry.signature, controls=controls, fingerprint="0" * 64)
+    monkeypatch.setattr(rendering, "assemble", killed)
+    with pytest.raises(CompilerBreakdownError):
+        apply_recipes({Path("r.json"): tuned}, ptxas_input, unit.frontend.tool, unit.ptxas)
