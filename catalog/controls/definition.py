@@ -60,7 +60,7 @@ class Definition(
     depends_on_caches: ClassVar[bool] = False  # what it gains depends on what ran before
     reverses_blocks: ClassVar[bool] = False  # it runs the blocks from last to first
     follows_values: ClassVar[bool] = False  # it needs the PTX's data flow to place its edits
-    is_sampled: ClassVar[bool] = True  # `SearchSpace.sample`, which sees no kernel, may draw it
+    may_be_drawn: ClassVar[bool] = True  # by `SearchSpace.sample`, which sees no kernel
 
     @property
     def edits_ptx(self) -> bool:

@@ -19,7 +19,7 @@ _FLAG = re.compile(
     rf"""(?<![^\s,"'`\[])            # at the start of a word
     (?P<dashes>-{{0,2}})
     (?P<name>[A-Za-z][\w.+-]*)
-    (?:@\w+)?                        # the part of a kernel, as in ptx.load-cache@2
+    (?:@[\w.+]+)?                    # the part of a kernel, as in ptx.load-cache@2
     (?: =(?P<attached>{_VALUE})
       | [ ]+(?!["']?-+[A-Za-z])(?P<next_word>{_VALUE})
     )?""",
@@ -28,6 +28,7 @@ _FLAG = re.compile(
 _FRONTEND_COMMAND = re.compile(rf"(\S*/)?({'|'.join(FRONTENDS)}) ")
 _LETTER_AND_NUMBER = re.compile(r"(?P<letter>[A-Za-z])(?P<number>[0-9]+)")  # as in -O3
 _BLOCK_SIZE = re.compile(r"(?:launch_bounds_* *\(|\.maxntid +) *(?P<threads>[^\s,;)]+)")
+_NUMBER = re.compile(r"\b[0-9]+\b")
 _ONLY_A_BLOCK_SIZE = re.compile(r"launch_bounds_* *\([^,()]+\)")
 _MOST_THREADS = 1024
 _PLACEHOLDERS = {"pointer", "value", "asm", "volatile"}  # words of a spelling that need not match
@@ -194,7 +195,12 @@ def _match_code(text: str, options: Sequence[KnownOption]) -> Iterator[Found]:
         for value in option.values:
             for spelling in option.spellings(value):
                 words = _words(spelling.text)
-                if words <= typed_words or typed_words <= words:
+                if spelling.text.startswith("#pragma") and words <= typed_words:
+                    # Its number decides: `#pragma unroll 1` is the opposite of `#pragma unroll 4`.
+                    fits = set(_NUMBER.findall(spelling.text)) <= set(_NUMBER.findall(text))
+                else:
+                    fits = words <= typed_words or typed_words <= words
+                if fits:
                     matching_values.append(value)
                     break
         needs_two_bounds = option.launch_bound == 2

@@ -164,6 +164,6 @@ def known_options(spaces: Iterable[StoredSpace]) -> dict[str, KnownOption]:
 
 
 def _options_without_trials(space: StoredSpace) -> list[TriedOption]:
-    """The options that are no control, for a space from `probe` or an older release."""
+    """Entries for the excluded options of a space that stores no trials, such as an old one."""
     names = [option.name for option in space.excluded if option.name not in definitions()]
     return [TriedOption(name=name) for name in names]

@@ -1,5 +1,6 @@
 """The public form of a search space: look its controls up, and make valid candidates from them."""
 
+import math
 import numbers
 import random
 import re
@@ -19,6 +20,7 @@ from catalog.controls.conflicts import Conflicts
 from catalog.controls.registry import definitions, describe, split_key, trusted
 from catalog.controls.standalone import SpaceCompiler
 from catalog.schema.documents import spell
+from catalog.schema.recipe import Scalar
 from catalog.schema.space import AdvisoryCopy, Control, StoredSpace, Value
 from catalog.schema.versions import minor_version, parse_architecture
 
@@ -237,7 +239,7 @@ class SearchSpace(StoredSpace, frozen=True, kw_only=True):
         offered = []
         for control in self.controls:
             definition = describe(control.name, control.values[0])
-            if definition.is_sampled and not (flags_only and definition.edits_ptx):
+            if definition.may_be_drawn and not (flags_only and definition.edits_ptx):
                 axis = Axis("control", control.name)
                 offered.append([Setting(axis, value) for value in control.values])
         return offered
@@ -246,18 +248,20 @@ class SearchSpace(StoredSpace, frozen=True, kw_only=True):
         self, offered: list[list[Setting]], architecture: str | None
     ) -> list[list[Setting]]:
         """The settings that no build of this minor version is known to miscompile."""
-        knowledge = self._own_advisories()
-        compilers = {self.compiler: ".".join(self.compiler_build.split(".")[:2])}
         kept = []
         for settings in offered:
             safe = []
             for setting in settings:
-                controls = {setting.axis.name: setting.value}
-                if not knowledge.against(controls, compilers, architecture):
+                if not self.has_advisory_on(setting.axis.name, setting.value, architecture):
                     safe.append(setting)
             if safe:
                 kept.append(safe)
         return kept
+
+    def has_advisory_on(self, name: str, value: Scalar, architecture: str | None = None) -> bool:
+        """Whether a build of this minor version is known to miscompile with a control's value."""
+        compilers = {self.compiler: ".".join(self.compiler_build.split(".")[:2])}
+        return bool(self._own_advisories().against({name: value}, compilers, architecture))
 
     def _checked_value(self, key: str, choice: Any) -> Value | None:
         """The control's value that a user's choice means, or None to leave the control alone.
@@ -267,7 +271,7 @@ class SearchSpace(StoredSpace, frozen=True, kw_only=True):
         name, part = split_key(key)
         control = self[name]
         definition = definitions()[name]
-        is_numpy_scalar = hasattr(choice, "item")
+        is_numpy_scalar = hasattr(choice, "item") and math.prod(getattr(choice, "shape", ())) == 1
         text = spell(choice.item() if is_numpy_scalar else choice)
         if choice is None or text == DEFAULT or (definition.is_switch and text == "false"):
             return None

@@ -101,7 +101,7 @@ def threads_in(block: Block) -> int | None:
     sizes = block if isinstance(block, Sequence) else [block]
     with suppress(TypeError):
         threads = math.prod(map(operator.index, sizes))
-        if 1 <= threads <= occupancy.MAX_BLOCK:
+        if 1 <= len(sizes) <= 3 and min(sizes) >= 1 and threads <= occupancy.MAX_BLOCK:
             return threads
     raise InputError(f"block is {block!r}. Give 1 to 1024 threads, as 256 or (16, 16).")
 

@@ -181,7 +181,7 @@ def _trial_verdict(tried: TriedOption, value: str, architecture: str | None) -> 
             other.value for other in tried.trials if other.value and other.outcome == "accepted"
         ]
         return Verdict("not-tried", f"it accepts {', '.join(accepted)}" if accepted else "")
-    # What a front end passes on with -Xptxas is never marked unlisted, whatever any help says.
+    # With -Xptxas, `unlisted` is always false, so it does not show that the option is listed.
     is_known_to_be_listed = not trial.unlisted and not tried.via_ptxas
     is_switch = not value
     if trial.outcome == "refused" and is_switch and is_known_to_be_listed:

@@ -32,6 +32,8 @@ from tests.support.options import bundled_options, bundled_spaces
         ("ld.global.cg.f32 %f1, [%rd1];", "ptx.load-cache", "cg"),
         ("L2::128B", "ptx.l2-prefetch", "128"),
         ("ptx.load-cache@2=cs", "ptx.load-cache", "cs"),
+        ("ptx.specialize@ntid.x=256", "ptx.specialize", "256"),
+        ("#pragma  unroll 1", "ptx.nounroll", None),
         ("registers", "ptx.maxnreg", None),
         ("-G", "device-debug", None),
         ("--restrict", "restrict", None),
@@ -40,6 +42,12 @@ from tests.support.options import bundled_options, bundled_spaces
 def test_what_people_type_is_found_first(text, name, value):
     found = look_up(text, bundled_options().values())[0]
     assert (found.option.name, found.value) == (name, value)
+
+
+@pytest.mark.parametrize("text", ["#pragma unroll", "#pragma unroll 4", "#pragma unroll 16"])
+def test_a_pragma_that_unrolls_is_not_taken_for_the_one_that_forbids_it(text):
+    found = look_up(text, bundled_options().values())
+    assert "ptx.nounroll" not in [each.option.name for each in found]
 
 
 def test_every_spelling_finds_its_option_and_its_value():

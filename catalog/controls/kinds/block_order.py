@@ -49,7 +49,7 @@ class BlockOrder(Definition, frozen=True, tag="block-order"):
     """Mirrors the index of each block."""
 
     depends_on_caches: ClassVar[bool] = True
-    is_sampled: ClassVar[bool] = False
+    may_be_drawn: ClassVar[bool] = False
     reverses_blocks: ClassVar[bool] = True
 
     def spellings(self, value: str) -> list[Spelling]:
@@ -135,7 +135,10 @@ def _reason_order_may_matter(function: Function) -> str | None:
 
 
 def _calls_a_known_function(instruction: Instruction, caller: Function) -> bool:
-    """Whether it calls, by name, a function of this module that stores only to its own memory."""
+    """Whether it calls, by name, a function of this module that stores only to its own memory.
+
+    The callee's atomics and calls are checked when that function itself is examined.
+    """
     if instruction.opcode != "call":
         return False
     for operand in instruction.operands:

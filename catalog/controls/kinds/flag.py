@@ -10,7 +10,7 @@ from catalog.controls.definition import Choices, Definition
 from catalog.schema.space import Control
 
 _FEWEST_CASES = 4  # of a switch that could become a jump table
-_LEVEL_OPTIONS = ("-O", "--opt-level", "--Ofast-compile")  # the first starts -O2 and -Ofc alike
+_LEVEL_OPTIONS = ("-O", "--opt-level", "--Ofast-compile")  # prefixes: -O matches -O2 and -Ofc
 
 
 class Flag(Definition, frozen=True, tag="flag"):

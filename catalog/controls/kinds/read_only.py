@@ -37,7 +37,7 @@ class ReadOnly(Definition, frozen=True, tag="read-only"):
 
     assumes: ClassVar[str | None] = NO_ALIAS
     follows_values: ClassVar[bool] = True
-    is_sampled: ClassVar[bool] = False
+    may_be_drawn: ClassVar[bool] = False
 
     def spellings(self, value: str) -> list[Spelling]:
         return [Spelling("ptx", "ld.global.nc"), Spelling("source", "__ldg(pointer)")]

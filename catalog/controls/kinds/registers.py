@@ -16,8 +16,8 @@ from catalog.controls.spelling import EXAMPLE_BLOCK, Spelling
 from catalog.schema.space import Control, Value
 
 _OVERRIDE = "override-directive-values"
-# ptxas may use this many registers only because they are free. So a timed search tries budgets
-# down to this far below the baseline's, or down to half of it if that is lower.
+# When registers are plentiful, ptxas may take this many more than a kernel needs. So a timed
+# search tries budgets down to this far below the baseline's, or to half of it if that is lower.
 _SLACK_REGISTERS = 48
 _WGMMA_SPARE_REGISTERS = 26  # what ptxas asks for beyond the accumulators
 
@@ -148,7 +148,7 @@ class ResidentBlocksFlag(RegisterCapFlag, frozen=True, tag="resident-blocks-flag
     """Resident blocks for a whole file. Which values fit depends on each kernel's bounds."""
 
     counts_blocks: ClassVar[bool] = True
-    is_sampled: ClassVar[bool] = False
+    may_be_drawn: ClassVar[bool] = False
 
     def reason_to_skip(self, search: SearchContext) -> str | None:
         reason = super().reason_to_skip(search)
@@ -160,7 +160,7 @@ class ResidentBlocksFlag(RegisterCapFlag, frozen=True, tag="resident-blocks-flag
 class OverrideFlag(Definition, frozen=True, tag="override-flag"):
     """The flag that lets a file's register budget win over a kernel's own directives."""
 
-    is_sampled: ClassVar[bool] = False
+    may_be_drawn: ClassVar[bool] = False
 
     def reason_to_skip(self, search: SearchContext) -> str | None:
         return "added wherever a register flag needs it"

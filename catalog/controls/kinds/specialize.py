@@ -37,6 +37,7 @@ _FLOAT_FORMATS = {4: "<f", 8: "<d"}  # by size in bytes
 # By size in bytes, the magnitude from which a search does not fold an integer. Such a number is
 # most likely the bits of a float, or an address, inside a struct. Read as integers,
 # floats of ordinary size and GPU addresses lie above these round limits, and counts lie below.
+# The limit for 2 bytes keeps out the bits of a `__half`, and a single byte is always folded.
 _INTEGER_LIMITS = {1: 2**8, 2: 2**13, 4: 2**28, 8: 2**40}
 _LARGEST_INTEGERS = {2 ** (8 * size - 1) - 1 for size in _INTEGER_LIMITS}  # signed, of each size
 
@@ -45,7 +46,7 @@ class Specialize(Definition, frozen=True, tag="specialize"):
     """Folds the numbers that a launch is known to have."""
 
     follows_values: ClassVar[bool] = True
-    is_sampled: ClassVar[bool] = False
+    may_be_drawn: ClassVar[bool] = False
 
     def takes(self, part: str, value: object) -> bool:
         if not _PART.fullmatch(part):

@@ -79,7 +79,7 @@ def candidates(draw):
         for control in space.controls
         for value in control.values
         for pointer in (["", "@0", "@1"] if definitions()[control.name].takes("0", value) else [""])
-        if control.stage == "ptx" and definitions()[control.name].is_sampled
+        if control.stage == "ptx" and definitions()[control.name].may_be_drawn
     ]
     drawn = draw(st.lists(st.sampled_from(moves), max_size=6))
     return Conflicts(space).combine(Candidate(), *drawn).controls
