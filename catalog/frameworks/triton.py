@@ -347,11 +347,16 @@ def _pin(autotuner: Any, recipe: Recipe) -> None:
             chosen, keys = json.loads(recipe.specialisation[_AUTOTUNED])
             for config in autotuner.configs:
                 if str(config) == chosen:
-                    autotuner.cache |= {tuple(key): config for key in keys}
+                    autotuner.cache |= {_as_tuples(key): config for key in keys}
         except (ValueError, TypeError):
             raise InputError(
                 "The recipe's autotuner configuration is damaged. Tune again."
             ) from None
+
+
+def _as_tuples(value: Any) -> Any:
+    """Turn back the lists that JSON made of a key's tuples."""
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 
 def _layers(kernel: Any) -> Iterator[Any]:

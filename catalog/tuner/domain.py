@@ -44,7 +44,7 @@ class Domain:
     openings: list[Candidate] = field(default_factory=list)  # groups of settings to try first
     reach_other_kernels: set[Axis] = field(default_factory=set)  # they affect the whole file
     restricting: set[Axis] = field(default_factory=set)  # they rule out some launches
-    # Controls whose gain depends on the caches. One must gain more than others to stay in a winner.
+    # Controls whose gain depends on the caches. They need a larger gain than others to be kept.
     fragile: set[Axis] = field(default_factory=set)
     # For some settings, a less restricting one that may give the same gain.
     gentler: dict[Setting, Setting] = field(default_factory=dict)

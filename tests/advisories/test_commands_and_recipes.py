@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from catalog import CatalogError, PtxasSearchSpace
+from catalog import CatalogError, PtxasSearchSpace, tune
 from tests.support import RIDGE, cli, cli_json
 from tests.support.builds import KERNELS, write, write_recipe
 
@@ -79,6 +79,14 @@ def test_sample_avoids_the_values_on_their_architecture(advised):
         return {each.controls.get("register-usage-level") for each in candidates}
 
     assert 0 in levels("sm_80") and levels("sm_90").isdisjoint({0, 1})
+
+
+def test_a_search_of_a_function_avoids_the_values(advised):
+    def objective(candidate):
+        return 20 + candidate.controls.get("register-usage-level", 5)
+
+    result = tune(objective, PtxasSearchSpace("13.3"), budget=120, flags_only=True)
+    assert result.recipe.controls["register-usage-level"] in {2, 3, 4}
 
 
 def test_a_search_mentions_it_and_keeps_away_from_its_values_on_its_architecture(advised):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from catalog import Candidate, CatalogError, PtxasSearchSpace, SearchSpace, list_tags
+from catalog import Candidate, CatalogError, PtxasSearchSpace, SearchSpace, list_tags, tune
 from catalog.builders.targets import target_for
 from catalog.client.providers import PROVIDERS
 from catalog.code import ptx
@@ -204,3 +204,22 @@ def test_a_wrong_keyword_or_tag_gets_a_clear_error(space):
         tune_kernel(RIDGE, None, 1, 1, [], tag=None)
     with pytest.raises(CatalogError, match="tag is None"):
         PtxasSearchSpace(tag=None)
+
+
+def test_optuna_searches_beside_a_parameter_with_one_value(space):
+    def objective(candidate):
+        return candidate.parameters["N"] / candidate.parameters["M"]
+
+    result = tune(objective, space, strategy="optuna", parameters={"N": [64], "M": [1, 2]})
+    assert result.recipe.parameters == {"N": 64, "M": 2}
+
+
+@pytest.mark.parametrize("block", [(), (-16, -16), (2, 2, 2, 2)])
+def test_an_impossible_block_is_refused(space, varied_ptx, block):
+    with pytest.raises(CatalogError, match="Give 1 to 1024 threads"):
+        space.candidate({"ptx.maxntid": True}).edit(varied_ptx, block=block)
+
+
+def test_an_array_is_no_value_of_a_control(space):
+    with pytest.raises(CatalogError, match="opt-level"):
+        space.candidate({"opt-level": np.array([1, 2])})

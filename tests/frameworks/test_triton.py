@@ -13,7 +13,7 @@ from triton.runtime import driver
 
 from catalog import CatalogError, CatalogWarning, PtxasSearchSpace
 from catalog.frameworks import triton as tuner
-from catalog.schema.recipe import Tool
+from catalog.schema.recipe import Recipe, Tool
 from tests.support import machine_code
 from tests.support.edits import check_assembles, folds_and_hints
 from tests.support.pages import run_python_of_pack
@@ -110,6 +110,14 @@ def test_after_autotune_the_recipe_keeps_the_configuration_that_it_was_made_for(
     tuner.apply(other_process, recipe, strict=True)
     call(other_process)
     assert other_process.best_config.kwargs == {"B": 64}
+
+
+def test_an_autotuners_key_may_hold_a_tuple():
+    configs = [triton.Config({"B": size}) for size in (32, 64)]
+    first, second = (triton.autotune(configs, key=["K"])(new_kernel()) for _ in range(2))
+    first.best_config = first.cache[(4, 8), "torch.float32"] = configs[1]
+    tuner._pin(second, Recipe(specialisation=tuner._autotuners_choice(first)))
+    assert second.cache == first.cache
 
 
 def test_an_upgraded_triton_warns_once_and_runs_the_baseline(launched):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from catalog import CatalogError
+from catalog import CatalogError, CatalogWarning
 from catalog.controls.rendering import build
 from catalog.schema.launch import read_launch
 from catalog.schema.recipe import Recipe
@@ -129,3 +129,19 @@ def test_a_launch_of_format_1_keeps_the_identity_that_journals_know_it_by():
         "atol=None, parameters={}, arguments=[Argument(name=None, type=None, value=2, shape=None, "
         "fill=None, range=None, file=None, expect=None)]), [])"
     )
+
+
+def test_arrays_in_fields_of_one_name_are_all_checked():
+    field = '{ name = "p", type = "float32", shape = 4 }'
+    launch = launch_of(
+        f"format = 2\ngrid = 1\nblock = 32\narguments = [{{ fields = [{field}, {field}] }}]"
+    )
+    assert [array.storage for array in launch.inputs.others.values()] == [0, 1]
+
+
+def test_an_array_that_a_parameter_would_enlarge_gets_a_warning():
+    text = 'grid = 1\nblock = "B"\narguments = [{ type = "int32", shape = "B" }]\n[parameters]\n'
+    with pytest.warns(CatalogWarning, match=r"shape \[32\], although B=256 asks for \[256\]"):
+        launch_of(text + "B = [32, 256]")
+    with warnings.catch_warnings(action="error"):
+        launch_of(text + "B = [256, 32]")

@@ -8,6 +8,7 @@ from pathlib import Path
 import openpyxl
 import pytest
 
+from catalog import PtxasSearchSpace, tune
 from catalog.schema.recipe import Recipe, Tool
 from catalog.tuner.failures import CandidateError
 from tests.support import RIDGE, cli, cli_json
@@ -143,3 +144,24 @@ def test_a_baseline_near_zero_gives_changes_in_the_unit(baseline):
     text = page()[1]
     assert "+4,520 ms" in text and "%" not in text[text.index("No gain") :]
     assert "What to try next" in text
+
+
+def tune_parameter(name, values, objective, **options):
+    space = PtxasSearchSpace()
+    return tune(
+        lambda candidate: objective(candidate.parameters[name]),
+        space,
+        parameters={name: values},
+        **options,
+    )
+
+
+def test_the_largest_float_as_a_penalty_can_be_charted():
+    tune_parameter("n", [2, 1, 0], lambda n: n or sys.float_info.max, output="run")
+    assert "winner" in page()[1].splitlines()
+
+
+def test_a_parameter_that_is_named_like_a_row_is_compared_too():
+    for best in (2, 4):
+        tune_parameter("trials", [8, best], float, output=f"run{best}")
+    assert cli_json("diff", "run2", "run4")["changed"]["parameter trials"] == ["2", "4"]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 Dot = tuple[float, float]
 
+_LARGEST_VALUE = 1e300  # an objective may give the largest float, which padding would overflow
 _WIDTH = 440
 _HEIGHT = 260
 _BOTTOM = 42
@@ -25,8 +26,9 @@ class Scale:
     @classmethod
     def over(cls, values: Sequence[float], start: float, end: float) -> "Scale":
         """A scale that holds the values, with a little room at each end."""
-        low = min(values)
-        high = max(values)
+        bounded = [min(max(value, -_LARGEST_VALUE), _LARGEST_VALUE) for value in values]
+        low = min(bounded)
+        high = max(bounded)
         padding = (high - low) * 0.05 or abs(high) * 0.05 or 1  # never 0, even for equal values
         return cls(low - padding, high + padding, start, end)
 

@@ -74,6 +74,7 @@ def _winner(journal: Journal, result: Result | None) -> Trial | None:
             candidate.controls.items() <= recipe.controls.items()
             and candidate.parameters.items() <= recipe.parameters.items()
         )
+        # With exactly the winner's labels it is the winner, however the recipe spells its values.
         if is_within_recipe or labels == result.contributions.keys():
             matching.append(trial)
     return min(matching, key=lambda trial: len(trial.candidate), default=None)
@@ -158,12 +159,18 @@ def differences(old: Run, new: Run) -> dict[str, tuple[str | None, str | None]]:
 
 
 def _facts(run: Run) -> Iterator[tuple[str, str]]:
+    of_the_run = dict(_facts_of_the_run(run))
     yield "result", verdict(run.result) if run.result else "unfinished"
     if run.result:
         recipe = run.result.recipe
         for name, value in (recipe.controls | recipe.parameters).items():
-            yield name, spell(value)
+            is_taken = name == "result" or name in of_the_run
+            yield f"parameter {name}" if is_taken else name, spell(value)
         yield "winner's compiler", str(recipe.backend)
+    yield from of_the_run.items()
+
+
+def _facts_of_the_run(run: Run) -> Iterator[tuple[str, str]]:
     yield "trials", str(len(run.trials))
     yield "failures", str(sum(trial.status != "ok" for trial in run.trials))
     yield from (run.header.identity | run.header.environment).items()

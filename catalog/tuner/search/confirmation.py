@@ -82,7 +82,7 @@ def settle(search: Search[Any]) -> Winner:
 
 
 def is_noisy(search: Search[Any]) -> bool:
-    """Whether the first objective is sampled, so that its value differs between measurements."""
+    """Whether the first objective is one that this search measures, and so differs each time."""
     return search.objectives[0] in (*search.meter.objectives, "compile-time")
 
 
@@ -189,6 +189,7 @@ def _without_many(search: Search[Any], winner: Trial, needless: list[Setting]) -
     trials = [trial for trial in search.examine(candidates) if trial.status == "ok"]
     rounds = search.meter.effort.selection_rounds
     estimates = estimate_gains(search, "stripping", winner, trials, rounds)
+    # Together they may cost no more than the most that any one of them must gain to stay.
     bearable = max(_gain_to_stay(search, setting) for setting in needless)
     for trial, measured in zip(trials, estimates, strict=True):
         if measured.slowdown <= bearable:

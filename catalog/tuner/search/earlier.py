@@ -87,7 +87,8 @@ def _try_winner(search: Search[Any], winner: Candidate) -> list[str]:
     """Evaluate as much of a winner as may be searched, and say what was not, or what failed."""
     candidate = Candidate()
     left_out = {}
-    for setting in winner.settings:
+    # Parameters come first, since they may set the block that a control has to suit.
+    for setting in sorted(winner.settings, key=lambda setting: setting.axis.kind != "parameter"):
         if reason := _why_not_searched(search, candidate, setting):
             left_out[setting] = reason
         else:
@@ -116,8 +117,8 @@ def _why_not_searched(search: Search[Any], so_far: Candidate, setting: Setting) 
     )
     if axis.kind != "control" and setting.value not in values:
         return f"this search has no such value: see {_OPTION_FOR_AXIS[axis.kind]}"
-    # A control only has to be searched, not to offer this very value. The register caps that are
-    # offered, for one, depend on how many registers today's baseline uses.
+    # A control's value need not be among those offered, which depend on today's baseline. It must
+    # still pass `can_work`.
     if not values:
         control, _ = split_key(axis.name)
         reason = domain.pruned.get(axis.name) or domain.pruned.get(control)

@@ -77,8 +77,12 @@ class FunctionTunable(Tunable[Candidate]):
                 continue
             if self.usage.reaches_compiler(definition):
                 values = definition.distinct_values(control)
-                dimensions.append(Dimension(Axis("control", control.name), values))
-        return Domain(dimensions, Conflicts(self.space))
+                safe = [
+                    value for value in values if not self.space.has_advisory_on(control.name, value)
+                ]
+                dimensions.append(Dimension(Axis("control", control.name), tuple(safe)))
+        with_values = [dimension for dimension in dimensions if dimension.values]
+        return Domain(with_values, Conflicts(self.space))
 
     def recipe(self, candidate: Candidate) -> Recipe:
         tool = Tool(self.space.compiler, self.space.compiler_build)

@@ -9,7 +9,7 @@ from itertools import compress, islice, product
 
 from catalog.base import former_spellings, gpu, processes
 from catalog.base.errors import CatalogError, CompilerError, StorageError
-from catalog.code.occupancy import launch_limit
+from catalog.code.occupancy import MAX_BLOCK, launch_limit
 from catalog.compilers.link_inputs import linker_for
 from catalog.compilers.machine_code import MachineCode
 from catalog.controls import rendering
@@ -236,7 +236,7 @@ class KernelTunable(Tunable[Runnable]):
             sizes.append(
                 self.harness.threads(baseline_values | dict(zip(deciding, values, strict=True)))
             )
-        return list(dict.fromkeys(filter(None, sizes)))
+        return [size for size in dict.fromkeys(sizes) if size and size <= MAX_BLOCK]
 
     def _can_work(self, candidate: Candidate) -> bool:
         """Whether a candidate is free of advisories, and suits its ptxas and its block."""
@@ -252,7 +252,9 @@ class KernelTunable(Tunable[Runnable]):
             if lacks_control or (candidate.get(ACF) and not other_space.supports_apply_controls):
                 return False
         block = self.builder.block(candidate)
-        return block is None or all(
+        if block is None:
+            return True
+        return block <= MAX_BLOCK and all(
             definitions()[name].suits(value, block, self._context)
             for name, value in controls.items()
         )
@@ -298,8 +300,9 @@ class KernelTunable(Tunable[Runnable]):
         untuned = self.builder.untuned(candidate, whole)
         if reason := harm.lost_launch(code, untuned, block, harm.SMALLER_BLOCKS in self.allow):
             raise CandidateError("unlaunchable", reason)
-        is_users_own_choice = candidate.get(PTXAS) or candidate.get(ACF)
-        if self._guards_neighbours and not is_users_own_choice:
+        # The user asked for these to be searched, knowing that they reach the whole file.
+        swaps_assembler = candidate.get(PTXAS) or candidate.get(ACF)
+        if self._guards_neighbours and not swaps_assembler:
             changed = harm.changed_neighbours(code, untuned)
             if changed:
                 raise CandidateError("error", f"It would also change the code of {changed[0]}.")
@@ -330,5 +333,6 @@ class KernelTunable(Tunable[Runnable]):
         if trial.fingerprint is None:
             # It failed then, and compiles now. Only a failure of the front end shows an edited
             # source; any other may have been the harness's, which has not been run here.
+            # Such a failure names the front end: nvcc with its build, and NVRTC without.
             return str(self.builder.unit.frontend) in trial.detail or "NVRTC" in trial.detail
         return self._fingerprint(recipe) != trial.fingerprint

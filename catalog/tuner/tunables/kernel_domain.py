@@ -42,6 +42,8 @@ def fitted_domain(
             domain.leave_out(control.name, reason)
             continue
         choices = definition.choices(control, context)
+        if not any(choices.values()):
+            domain.leave_out(control.name, "none of its values suits this kernel")
         for key, values in choices.items():
             dimension = Dimension(Axis("control", key), values, definition.latent)
             _add_dimension(domain, dimension, definition, context)
@@ -58,7 +60,7 @@ def fitted_domain(
     _prune_by_advisories(domain, advice)
     domain.dimensions = [dimension for dimension in domain.dimensions if dimension.values]
     domain.reach_other_kernels |= {dimension.axis for dimension in assemblers}
-    if not context.has_other_kernels:
+    if not context.has_other_kernels:  # so a flag needs no larger gain than an edit to be kept
         domain.reach_other_kernels = set()
     return domain
 

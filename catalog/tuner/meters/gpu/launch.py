@@ -57,7 +57,9 @@ class Launch(Harness[Loadable]):
     block: Shape
     shared_memory: int | Callable[[Values], int]
     inputs: Inputs
-    content: str = ""  # a text that identifies the data, if that is the same on every run
+    # Identifies the arrays' data, for resuming. It is empty for arrays from Python, whose data may
+    # differ between runs.
+    content: str = ""
     cluster: Shape | None = None
     cooperative: bool = False
     # These three describe the other launches of the program that this one was captured from.
@@ -71,6 +73,12 @@ class Launch(Harness[Loadable]):
 
     def facts(self, entry: Function, parameters: Parameters) -> LaunchFacts:
         baseline_values = parameter_values(Candidate(), parameters)
+        # The search passes over any other values of the parameters that give too large a block.
+        if (threads := self.threads(baseline_values)) > occupancy.MAX_BLOCK:
+            raise InputError(
+                f"A block has at most {occupancy.MAX_BLOCK} threads, not {threads}. "
+                "Make it smaller."
+            )
         one_change_each = [baseline_values]
         for parameter, options in parameters.items():
             one_change_each += [baseline_values | {parameter: option} for option in options]
@@ -93,13 +101,7 @@ class Launch(Harness[Loadable]):
 
     def threads(self, values: Values) -> int:
         """The block size that the code must allow: this launch's, or its program's largest."""
-        threads = math.prod(_triple(self.block, values, "block"))
-        if threads > occupancy.MAX_BLOCK:
-            raise InputError(
-                f"A block has at most {occupancy.MAX_BLOCK} threads, not {threads}. "
-                "Make it smaller."
-            )
-        return max(threads, self.max_block)
+        return max(math.prod(_triple(self.block, values, "block")), self.max_block)
 
     def identity(self, parameters: Parameters) -> str:
         """A hash of what a resumed search must not have changed: shapes, scalars and `content`."""

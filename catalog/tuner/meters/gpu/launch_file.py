@@ -1,14 +1,15 @@
 """Turn a parsed launch.toml into a `Launch`, with its arrays in memory."""
 
+import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from catalog.base import canonical, files, former_spellings
-from catalog.base.errors import InputError
+from catalog.base.errors import InputError, warn
 from catalog.base.keywords import suggestion
 from catalog.controls.candidate import Candidate
 from catalog.schema.launch import Argument, LaunchFile
@@ -62,7 +63,8 @@ class _Reader:
         self.inputs = Inputs(rtol=file.rtol, atol=file.atol, captured={} if file.captured else None)
         self.paths: list[Path] = []  # of the files that were read
         self._folder = folder
-        self._values = parameter_values(Candidate(), checked_parameters(file.parameters))
+        self._parameters = checked_parameters(file.parameters)
+        self._values = parameter_values(Candidate(), self._parameters)
         self._arrays_by_name: dict[str, Array] = {}
 
     def add_argument(self, argument: Argument) -> None:
@@ -108,10 +110,12 @@ class _Reader:
         if argument.null:
             return Struct((bytes(POINTER_BYTES),), POINTER_BYTES)
         if argument.fields is not None:
-            places = [
-                f"{place}.{field.name or position}"
-                for position, field in enumerate(argument.fields)
-            ]
+            places: list[str] = []
+            for position, field in enumerate(argument.fields):
+                # Arrays are checked by their places, so a name that was used already cannot serve.
+                by_name = f"{place}.{field.name}"
+                is_unique = field.name and by_name not in places
+                places.append(by_name if is_unique else f"{place}.{position}")
             return Struct.laid_out(list(map(self._struct, argument.fields, places)))
         piece_type = Varying if argument.varies else bytes
         if argument.bytes is not None:
@@ -155,12 +159,26 @@ class _Reader:
             # Seeds that no argument's position can have, for fields and variables.
             seed = 2**16 + len(self.inputs.storages) if seed is None else seed
             shape = evaluate_sizes(argument.shape or 0, self._values)
+            self._warn_if_it_would_grow(argument, shape)
             return self.inputs.store(contents.filled(argument, shape, str(dtype), seed))
         if contents.is_raw(self._register_file(argument.file)):
             memory = self.inputs.store(contents.load_memory(self._folder, argument.file))
             return self._view(memory, dtype or "uint8", offset=0)
         loaded = contents.load(self._folder, argument.file)
         return self.inputs.store(contents.converted(loaded, dtype) if dtype else loaded)
+
+    def _warn_if_it_would_grow(self, argument: Argument, shape: list[int]) -> None:
+        """Warn if a parameter asks for a larger array than the one that all candidates share."""
+        for name, options in self._parameters.items():
+            for option in options:
+                with suppress(InputError):  # this value gives no shape at all
+                    other = evaluate_sizes(argument.shape or 0, self._values | {name: option})
+                    if math.prod(other) > math.prod(shape):
+                        warn(
+                            f"Every candidate gets an array of shape {shape}, although "
+                            f"{name}={option} asks for {other}. Write the largest shape."
+                        )
+                        return
 
     def _view(self, whole: Array, type_text: str, offset: int) -> Array:
         """View an array's storage as one row of some type, from the element `offset` on."""
