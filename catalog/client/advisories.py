@@ -15,13 +15,13 @@ from catalog.base.addresses import without_credentials
 from catalog.base.errors import CatalogError, NetworkError, NoEntryError, NotFoundError, warn
 from catalog.client import resolution
 from catalog.client.cache import Cache
-from catalog.client.local_sources import bundle
+from catalog.client.local_sources import FolderSource, bundle
 from catalog.client.locate import configured_source, named_source
 from catalog.client.resolution import Resolved
 from catalog.client.source import Source
 from catalog.schema import tags
 from catalog.schema.advisories import Advisory, AdvisoryData, data_in
-from catalog.schema.manifest import OPEN_FORMAT
+from catalog.schema.manifest import MANIFEST, OPEN_FORMAT
 
 
 def advisories_for(compiler: str, version: str | float, arch: str | None = None) -> Answer:
@@ -50,7 +50,7 @@ class UnreadCatalog(NamedTuple):
 
     location: str
     reason: str
-    is_cached: bool = False  # whether an earlier copy from the cache stands in for it
+    has_stand_in: bool = False  # whether an earlier or cached release of it was read instead
 
 
 def knowledge_at_hand(
@@ -70,11 +70,11 @@ def knowledge_at_hand(
 def newest_knowledge() -> tuple[Knowledge, list[UnreadCatalog]]:
     """Fetch the configured catalog's newest advisories, and list the catalogs that were not read.
 
-    Under CIQ_SITE_ONLY, it is an error if that catalog can be neither read nor found in the cache.
+    Under CIQ_SITE_ONLY, it is an error if not even a cached release of that catalog can be read.
     """
     reader = _AdvisoryReader(None, may_ask=True, refresh=True)
     for catalog in reader.unread:
-        if settings.site_only() and not catalog.is_cached:
+        if settings.site_only() and not catalog.has_stand_in:
             raise NotFoundError(
                 "Under CIQ_SITE_ONLY, there is no answer without the site's catalog. "
                 f"{catalog.reason}"
@@ -122,7 +122,9 @@ class _AdvisoryReader:
         return [catalog for catalog in catalogs if catalog.kind != "bundle"]
 
     def _newest_release(self, catalog: Source) -> Resolved | None:
-        """Open a catalog's newest release. For a server, that is the newest in the cache."""
+        """Open a catalog's newest release. For a server, the cache's releases count too."""
+        if isinstance(catalog, FolderSource):
+            return self._newest_in_folder(catalog)
         if not catalog.is_remote:
             return resolution.resolve("latest", catalog)
         if not self._may_ask:
@@ -134,20 +136,44 @@ class _AdvisoryReader:
                 "CIQ_OFFLINE is set, and the cache has none of its releases. Run this once online."
             )
         try:
-            resolution.resolve("latest", catalog, refresh=self._refresh)  # which fills the cache
+            latest = resolution.resolve("latest", catalog, refresh=self._refresh)
         except NoEntryError:
             raise
         except CatalogError as error:
-            if not _newest_in_cache(catalog):
+            cached = _newest_in_cache(catalog)
+            if cached is None:
                 raise
-            reason = f"Newer advisories may be missing: {catalog.location} was not reached. {error}"
-            reason = without_credentials(reason)
-            self.unread.append(UnreadCatalog(catalog.location, reason, is_cached=True))
-        return _newest_in_cache(catalog)
+            self._note_stand_in(catalog, f"{catalog.location} was not reached. {error}")
+            return cached
+        # A pinned fetch may have cached a later release. A cache that cannot be written may instead
+        # lack the latest, or the news of a withdrawal.
+        cached = _newest_in_cache(catalog)
+        if cached is None or not _is_later(cached.manifest.tag, latest):
+            return latest
+        return latest if cached.reason_for_withdrawal(ask_source=True) else cached
+
+    def _newest_in_folder(self, catalog: FolderSource) -> Resolved:
+        release = resolution.resolve("latest", catalog)
+        for tag in catalog.lost_tags():
+            if _is_later(tag, release):
+                lost = catalog.path(tag, MANIFEST)
+                cause = f"there is no {lost}. Restore it with `ciq-catalog mirror`."
+                self._note_stand_in(catalog, cause)
+        return release
+
+    def _note_stand_in(self, catalog: Source, cause: str) -> None:
+        reason = without_credentials(f"Newer advisories may be missing: {cause}")
+        self.unread.append(UnreadCatalog(catalog.location, reason, has_stand_in=True))
 
     def _leave_out(self, location: str, error: CatalogError) -> None:
         reason = f"The advisories of {location} are left out. {error}"
         self.unread.append(UnreadCatalog(location, without_credentials(reason)))
+
+
+def _is_later(tag: str, release: Resolved) -> bool:
+    """Whether a tag is of the same family as a release, and comes after it."""
+    own_tag = release.manifest.tag
+    return tags.in_order([tag, own_tag], release.source.tag_prefix)[-1] != own_tag
 
 
 def _newest_in_cache(catalog: Source) -> Resolved | None:

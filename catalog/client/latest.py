@@ -62,8 +62,10 @@ def latest_tag(source: Source, family: Family = SEARCH_SPACES, cache: Cache | No
             "its releases; set CIQ_SEARCH_SPACES_DIR, _URL or _REPO for another catalog."
         )
     # A catalog may well hold only packs. NoEntryError tells callers that they may look elsewhere
-    # for search spaces and advisories.
-    error_type = NoEntryError if any(map(tags.is_pack, offered)) else NotFoundError
+    # for search spaces and advisories. A tag with no date, such as v1.0, is of no catalog release.
+    dated = [tag for tag in offered if tags.prefix_of(tag) is not None]
+    has_only_packs = bool(dated) and all(map(tags.is_pack, dated))
+    error_type = NoEntryError if has_only_packs else NotFoundError
     raise error_type(
         f"{source.location} has no published release tagged {prefix}YYYY.MM.DD. Pin a tag, "
         "or set CIQ_SS_TAG_PREFIX."

@@ -6,8 +6,8 @@ from pathlib import Path
 from catalog.base import files, limits
 from catalog.base.errors import MissingFileError, VerificationError, warn
 from catalog.client.source import Consumer, Source, T
-from catalog.schema.manifest import CHECKSUMS, INDEX, MANIFEST, parse_manifest
-from catalog.schema.tags import is_safe_name, may_be_foreign
+from catalog.schema.manifest import CHECKSUMS, INDEX, MANIFEST, Index, parse_manifest
+from catalog.schema.tags import is_safe_name, may_be_foreign, prefix_of
 from catalog.schema.withdrawal import Withdrawal
 
 
@@ -46,6 +46,18 @@ class FolderSource(Source):
             "with `ciq-catalog mirror`."
         )
 
+    def lost_tags(self) -> list[str]:
+        """The tags in the index or in folders' names that have no manifest, unless withdrawn."""
+        from catalog.release.folder import contents_name, indexed_tags
+
+        if self.is_one_release:
+            return []
+        dated = [folder.name for folder in self.root.glob("*/") if prefix_of(folder.name)]
+        expected = sorted({*indexed_tags(self.root), *dated})
+        lost = [tag for tag in expected if contents_name(self.root / tag) is None]
+        withdrawals = self.withdrawals() if lost else {}
+        return [tag for tag in lost if not withdrawals.get(tag, Withdrawal()).reason]
+
     def withdrawals(self) -> dict[str, Withdrawal]:
         from catalog.release.withdrawals import of_catalog, of_release
 
@@ -82,7 +94,8 @@ class ArchiveSource(Source):
             raise VerificationError.listing(path, problems, "Make it with `mirror --archive`.")
 
     def tags(self) -> list[str]:
-        tags = set()
+        # A release that only the index lists is offered too, so that reading it fails aloud.
+        tags = set(self._index.tags)
         for path in self._archive.names:
             tag, _, name = path.partition("/")
             if name == MANIFEST or (name == CHECKSUMS and may_be_foreign(tag)):
@@ -90,16 +103,16 @@ class ArchiveSource(Source):
         return sorted(tags)
 
     def withdrawals(self) -> dict[str, Withdrawal]:
-        return self._withdrawals
+        return self._index.withdrawals or {}
 
     @cached_property
-    def _withdrawals(self) -> dict[str, Withdrawal]:
+    def _index(self) -> Index:
         from catalog.release.folder import parse_index
 
         if INDEX not in self._archive.names:
-            return {}
+            return Index(tags=())
         data = b"".join(files.capped(self._archive.chunks(INDEX), limits.DOCUMENT_BYTES, INDEX))
-        return parse_index(data, f"{INDEX} in {self.location}").withdrawals or {}
+        return parse_index(data, f"{INDEX} in {self.location}")
 
     def _deliver(self, tag: str, name: str, consume: Consumer[T]) -> T:
         return consume(self._archive.chunks(f"{tag}/{name}"))

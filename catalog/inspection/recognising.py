@@ -13,8 +13,9 @@ from catalog.base.errors import InputError
 from catalog.inspection.host_sections import device_sections
 
 # "host" is a program, library, object or archive, "script" a compiler's wrapper, "thin" a thin
-# archive, and "unopened" a packed file that may hold code but that an audit does not unpack.
-Kind = Literal["cubin", "fatbin", "ptx", "host", "script", "zip", "thin", "unopened"]
+# archive, "unopened" a packed file that may hold code but that an audit does not unpack, and
+# "blank" a file that has a binary's name and has lost its contents.
+Kind = Literal["cubin", "fatbin", "ptx", "host", "script", "zip", "thin", "unopened", "blank"]
 
 HEAD_BYTES = 4096
 _CUBIN_HEADER = rb"\x7fELF[\x01\x02]\x01\x01.{11}\xbe\x00"  # 190 is the ELF machine of CUDA
@@ -25,6 +26,9 @@ _OTHER_ARCHIVE = re.compile(
     r"\.(tar|tgz|deb|rpm|7z|sif|tilebc|ltoir"
     r"|(tar|so(\.\d+)*|o|obj|a|lib|dll|exe|cubin|fatbin|ptx|whl|zip)\.(gz|bz2|xz|lzma|zst|lz4|br))$"
 )
+_LINKED_NAME = re.compile(r"\.(so(\.\d+)*|dll|pyd|exe)$")
+_UNLINKED_NAME = re.compile(r"\.(o|obj|a|lib)$")
+_ZIP_MAGIC = b"PK\x03\x04"
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 _XZ_MAGIC = b"\xfd7zXZ\x00"
 _COMPRESSED_MAGICS = (_GZIP_MAGIC, _XZ_MAGIC, b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18")  # zstd, lz4
@@ -66,8 +70,11 @@ def kind_of(name: str, head: bytes) -> Kind | None:
         return "fatbin"
     if head.startswith(_HOST_MAGICS):
         return "host"
-    if head.startswith(b"PK\x03\x04"):
+    is_zipapp = head.startswith(b"#!") and _ZIP_MAGIC in head
+    if head.startswith(_ZIP_MAGIC) or is_zipapp:
         return "zip"
+    if _is_blank_binary(name, head):
+        return "blank"
     if head.startswith(b"!<thin>\n"):
         return "thin"
     if _OTHER_ARCHIVE.search(name):
@@ -83,6 +90,12 @@ def kind_of(name: str, head: bytes) -> Kind | None:
         is_source = path.suffix in (".h", ".hpp", ".cuh", ".c", ".cc", ".cpp", ".cu")
         return None if is_source else "ptx"
     return _KINDS_BY_SUFFIX.get(path.suffix.lower())
+
+
+def _is_blank_binary(name: str, head: bytes) -> bool:
+    if _UNLINKED_NAME.search(name):  # builds make empty ones on purpose
+        return bool(head) and not any(head)
+    return bool(_LINKED_NAME.search(name)) and not any(head)
 
 
 def _is_compressed(head: bytes) -> bool:

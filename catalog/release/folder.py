@@ -143,10 +143,15 @@ def tags_in(root: Path) -> list[str]:
 
 def tags_without_contents(root: Path) -> list[str]:
     """List the tags in the index whose folders are there, but have lost their manifest."""
+    present = [tag for tag in indexed_tags(root) if (root / tag).is_dir()]
+    return [tag for tag in present if contents_name(root / tag) is None]
+
+
+def indexed_tags(root: Path) -> list[str]:
+    """List the tags in a catalog folder's index, or none if that cannot be read."""
     with suppress(CatalogError):
         listed = parse_index(files.read_bytes(root / INDEX), INDEX).tags
-        present = [tag for tag in listed if tags.is_safe_name(tag) and (root / tag).is_dir()]
-        return [tag for tag in present if contents_name(root / tag) is None]
+        return list(filter(tags.is_safe_name, listed))
     return []
 
 

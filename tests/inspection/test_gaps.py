@@ -2,11 +2,16 @@
 
 import shutil
 import subprocess
+import zipapp
 import zipfile
 from pathlib import Path
 
 import pytest
 
+from catalog import CatalogWarning
+from catalog.client.advisories import newest_knowledge
+from catalog.client.cache import Cache
+from catalog.client.resolution import resolve
 from tests.support import NEXT_TAG, ROOT, TAG, cli, cli_json, make_release, script
 from tests.support.advisories import ADVISORY
 from tests.support.builds import write
@@ -102,3 +107,84 @@ def test_a_wrapper_and_a_thin_archive_each_get_their_next_step(audited):
     assert "audit the program that it runs" in audited(script("nvcc", "exit 1")).gaps[0].reason
     subprocess.run(["ar", "qT", "thin.a", "nvcc"], check=True)
     assert "`ar t` lists them" in audited("thin.a").gaps[0].reason
+
+
+@pytest.fixture
+def site(clean):
+    """A catalog folder in which only the newest release has an advisory for the clean cubin."""
+    closed = make_release("theirs")
+    cli("build", write("empty.toml", ""), "--from", closed, "--tag", TAG, "-o", "served")
+    first = Path("served", TAG)
+    cli("build", write("new.toml", FAULT), "--from", first, "--tag", NEXT_TAG, "-o", "served")
+    return Path("served")
+
+
+def test_a_servers_advisories_count_with_an_unwritable_cache(clean, site, server, monkeypatch):
+    monkeypatch.setenv("CIQ_CACHE_DIR", f"{write('file', '')}/cache")
+    assert "Advisory levels" in cli(*clean, status=1).stdout
+
+
+def test_a_read_only_caches_release_does_not_hide_the_servers_latest(site, server, monkeypatch):
+    def has_fault():
+        knowledge, _ = newest_knowledge()
+        return "levels" in [each.id for each in knowledge.advisories]
+
+    resolve(TAG)
+    with monkeypatch.context() as patch:
+        patch.setattr(Cache, "_store_if_writable", lambda *_: None)  # root ignores permissions
+        assert has_fault()
+    resolve(NEXT_TAG)
+    cli("withdraw", site, NEXT_TAG, "--reason", "A false report.")
+    monkeypatch.setattr(Cache, "_store_if_writable", lambda *_: None)
+    with pytest.warns(CatalogWarning, match="read-only"):
+        assert not has_fault()
+
+
+def test_a_folder_whose_newest_release_is_lost_is_a_gap(clean, site, monkeypatch):
+    monkeypatch.setenv("CIQ_SEARCH_SPACES_DIR", str(site))
+    older = site / TAG / "manifest.json"
+    older.rename("kept")
+    cli(*clean, "--ignore=levels")
+    Path("kept").rename(older)
+
+    (site / NEXT_TAG / "manifest.json").unlink()
+    (gap,) = cli_json(*clean, status=1)["gaps"]
+    assert NEXT_TAG in gap["reason"]
+    (site / "index.json").rename("kept")
+    assert cli_json(*clean, status=1)["gaps"] == [gap]
+    Path("kept").rename(site / "index.json")
+    shutil.rmtree(site / NEXT_TAG)
+    assert cli_json(*clean, status=1)["gaps"] == [gap]
+
+
+def test_a_pack_does_not_excuse_a_prefix_that_matches_no_tag(clean, site, monkeypatch):
+    make_release(site, "recipe-packs-2027.01.15")
+    monkeypatch.setenv("CIQ_SEARCH_SPACES_DIR", str(site))
+    monkeypatch.setenv("CIQ_SS_TAG_PREFIX", "misspelt-")
+    assert "CIQ_SS_TAG_PREFIX" in cli_json(*clean, status=1)["gaps"][0]["reason"]
+
+    make_release("packs", "recipe-packs-2027.01.15")
+    make_release("packs", "v1.0")
+    monkeypatch.setenv("CIQ_SEARCH_SPACES_DIR", "packs")
+    cli(*clean)
+
+
+def test_a_blank_library_is_a_gap_but_a_builds_placeholders_are_not(assembled, audited):
+    write("build/script.so", "INPUT(libk.so.1)")
+    write("build/empty.a", "")
+    write("build/empty.o", "")
+    assembled("13.3", "sm_80").rename("build/k.cubin")
+    assert not audited("build").gaps
+    blank = {"empty.so": b"", "zeros.o": bytes(9000), "zeros.so.1.2": bytes(9000)}
+    for name, content in blank.items():
+        Path("build", name).write_bytes(content)
+    assert [Path(gap.path).name for gap in audited("build").gaps] == list(blank)
+
+
+def test_a_zip_behind_a_shebang_is_opened(assembled, audited):
+    write("app/__main__.py", "")
+    assembled("13.3", "sm_80").rename("app/k.cubin")
+    Path("dist").mkdir()
+    zipapp.create_archive("app", "dist/app.pyz", "/usr/bin/env python3", compressed=True)
+    (finding,) = audited("dist").findings
+    assert finding.places[0].path == "dist/app.pyz!k.cubin"
