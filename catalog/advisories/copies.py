@@ -101,7 +101,8 @@ def _first_fixed_build(advisory: Advisory, compiler: str, releases: Releases) ->
     if advisory.fixed_in is None:
         return None
     builds = releases.builds_of(compiler, releases.exact_build(compiler, advisory.fixed_in))
-    return builds[0] if builds else None
+    first_fixed = releases.first_build_with_fix(compiler, advisory.fixed_in)
+    return next((build for build in builds if number_of(build) >= first_fixed), None)
 
 
 def _has_exact_build(space: StoredSpace) -> bool:

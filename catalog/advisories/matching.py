@@ -152,7 +152,8 @@ def _fit_of_build(advisory: Advisory, compiler: str, build: Number, releases: Re
     if advisory.fixed_in and build >= releases.first_build_with_fix(compiler, advisory.fixed_in):
         return _NO
     faulty = [releases.bounds(compiler, versions) for versions in advisory.builds]
-    unaffected = [releases.bounds(compiler, versions) for versions in advisory.unaffected]
+    found_right = [releases.sure_bounds(compiler, versions) for versions in advisory.unaffected]
+    unaffected = list(filter(None, found_right))
     if any(first <= build <= last for first, last in unaffected):
         return _NO
     if any(first <= build <= last for first, last in faulty):

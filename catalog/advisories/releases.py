@@ -53,6 +53,10 @@ class Releases:
     def is_release(self, version: str) -> bool:
         return version in self._by_name
 
+    def is_unknown_update(self, version: str) -> bool:
+        """Whether a version names a release, such as 12.8.7, that the table lacks."""
+        return version.count(".") == 2 and not is_build(version) and not self.is_release(version)
+
     def exact_build(self, compiler: str, version: str) -> str:
         """The build of a known release, as 12.8.93 for 12.8.1. Any other version stays as it is."""
         builds = self.builds_of(compiler, version) if self.is_release(version) else []
@@ -66,13 +70,24 @@ class Releases:
     def first_build_with_fix(self, compiler: str, fixed_in: str) -> Number:
         """Return the lowest build that surely has a fix which came with the version `fixed_in`."""
         lowest, highest = self.bounds(compiler, fixed_in)
+        if self.is_unknown_update(fixed_in):
+            # Only update 0 is sure to come before every build of its minor version.
+            return lowest if number_of(fixed_in)[2] == 0 else highest
         # A release may be listed with two builds, of which the earlier is also in the release
         # before it. Only the later one is sure to have the fix.
         has_listed_builds = self.is_release(fixed_in) and bool(self.builds_of(compiler, fixed_in))
         return highest if has_listed_builds else lowest
 
+    def sure_bounds(self, compiler: str, versions: str) -> tuple[Number, Number] | None:
+        """Like `bounds`, for only the builds that are surely meant. None if that cannot be told."""
+        first, _, last = versions.partition("..")
+        if self.is_unknown_update(first) or self.is_unknown_update(last):
+            return None
+        lowest, highest = self.bounds(compiler, versions)
+        return (self.first_build_with_fix(compiler, first) if first else lowest), highest
+
     def bounds(self, compiler: str, versions: str) -> tuple[Number, Number]:
-        """The first and the last build number that a version or a range `A..B` takes in."""
+        """The first and the last build number that a version or a range `A..B` may take in."""
         first, is_range, last = versions.partition("..")
         if is_range:
             lowest = self.bounds(compiler, first)[0] if first else (0,)

@@ -34,6 +34,12 @@ NONE = "none known"
         ({"builds": ("..12.2",), "fixed_in": "12.3"}, {"11.4": "affected", "12.3": NONE}),
         # 12.5.1 may hold 12.5.40, as 12.5.0 does, so only its later build is surely fixed.
         ({"builds": ("12.5.0",), "fixed_in": "12.5.1"}, {"12.5.40": "affected", "12.5.82": NONE}),
+        ({"builds": ("12.4..12.5.0",), "unaffected": ("12.5.1",)}, {"12.5.40": "affected"}),
+        # The table has no 13.3.9 and no 13.4.0.
+        ({"builds": ("13.2..13.3",), "fixed_in": "13.3.9"}, {"13.3.73": "affected", "13.4": NONE}),
+        ({"builds": ("13.3",), "fixed_in": "13.4.0"}, {"13.4.59": NONE}),
+        ({"builds": ("13.2..13.3",), "unaffected": ("13.3.9",)}, {"13.3.73": "affected"}),
+        ({"builds": ("13.2",), "unaffected": ("13.3.9..",)}, {"13.3.73": "possibly"}),
         ({"kind": "crash"}, {"12.9": "possibly", "13.0": NONE}),
         ({"condition": "with -G"}, {"12.8.93": "possibly"}),
         ({"withdrawn": "It was the program's fault."}, {"12.8.93": NONE}),
