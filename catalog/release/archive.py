@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from catalog.base import files
-from catalog.base.errors import InputError
-from catalog.release.folder import Release, render_index
+from catalog.base import files, limits
+from catalog.base.errors import CatalogError, InputError
+from catalog.base.zips import ZipReader
+from catalog.release.folder import Release, parse_index, render_index
 from catalog.release.withdrawals import imported_name
 from catalog.schema import documents
 from catalog.schema.manifest import INDEX
@@ -18,12 +19,22 @@ def require_replaceable(path: Path) -> None:
     """Refuse to write an archive over a file that is neither empty nor an earlier archive."""
     if not path.is_file() or not path.stat().st_size:
         return
-    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-        if INDEX in archive.namelist():
+    with suppress(OSError, CatalogError):
+        if _holds_only_a_catalog(ZipReader(path, limits.ARCHIVE_BYTES)):
             return
     raise InputError(
         f"{path} exists, and is no archive of a catalog. Give another name, or delete that file."
     )
+
+
+def _holds_only_a_catalog(archive: ZipReader) -> bool:
+    """Whether a zip has an index as we write it, and nothing that the index does not list."""
+    data = b"".join(files.capped(archive.chunks(INDEX), limits.DOCUMENT_BYTES, INDEX))
+    if b'"index_format"' not in data:
+        return False
+    index = parse_index(data, INDEX)
+    others = archive.names - {INDEX, *map(imported_name, index.withdrawals or {})}
+    return all(name.partition("/")[0] in index.tags for name in others)
 
 
 def write_archive(

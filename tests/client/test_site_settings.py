@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import zipfile
 from base64 import b64encode
 from pathlib import Path
 
@@ -211,3 +212,39 @@ def test_what_a_read_only_cache_lacked_is_found_offline(server, make_cache_read_
         fetched = PtxasSearchSpace("13.3", tag=TAG).retrieve()
     monkeypatch.setenv("CIQ_OFFLINE", "1")
     assert PtxasSearchSpace("13.3", tag=TAG).retrieve() == fetched
+
+
+def test_an_archive_that_lost_a_manifest_is_neither_verified_nor_mirrored():
+    make_release("site")
+    make_release("site", NEXT_TAG)
+    cli("mirror", "--archive", "whole.zip", "--from", "site", "--all")
+    with zipfile.ZipFile("whole.zip") as whole, zipfile.ZipFile("lossy.zip", "w") as lossy:
+        for name in set(whole.namelist()) - {f"{NEXT_TAG}/manifest.json"}:
+            lossy.writestr(name, whole.read(name))
+    for command in (["verify"], ["mirror", "copy", "--from"]):
+        assert f"lists {NEXT_TAG}, but has no" in cli(*command, "lossy.zip", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        {"index.json": '{"tags": ["holiday"]}'},
+        {"index.json": "not JSON"},
+        {"index.json": '{"index_format": 1, "tags": []}', "notes.txt": "mine"},
+    ],
+)
+def test_a_users_zip_with_an_index_is_not_overwritten(members):
+    make_release("site")
+    with zipfile.ZipFile("mine.zip", "w") as mine:
+        for name, text in members.items():
+            mine.writestr(name, text)
+    refused = cli("mirror", "--archive", "mine.zip", "--from", "site", status=1)
+    assert "no archive" in refused.stderr
+
+
+def test_an_archive_with_a_withdrawal_is_replaced():
+    make_release("site")
+    make_release("site", NEXT_TAG)
+    cli("withdraw", "site", NEXT_TAG, "--reason", "Wrong.")
+    for _ in range(2):
+        cli("mirror", "--archive", "site.zip", "--from", "site")
