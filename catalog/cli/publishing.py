@@ -91,9 +91,11 @@ def withdraw_command(catalog: str, tag: str, reason: str | None, undo: bool, as_
 
     if reason is None and not undo:
         raise click.UsageError("Give --reason TEXT, or --undo.")
-    tag = withdraw(catalog, tag, None if undo else reason)
+    if reason is not None and undo:
+        raise click.UsageError("Give --reason or --undo, not both.")
+    tag = withdraw(catalog, tag, reason)
     if as_json:
-        common.print_json({"tag": tag, "withdrawn": None if undo else reason})
+        common.print_json({"tag": tag, "withdrawn": reason})
     else:
         click.echo(f"{tag} is {'not ' if undo else ''}withdrawn.")
 

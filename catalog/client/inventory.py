@@ -33,7 +33,7 @@ class Inventory(NamedTuple):
 
 def take_inventory(source: Source, tag: str, pin: str | None, will_sign: bool) -> Inventory:
     """Read and accept a release's small files. One that we will sign needs no trusted signature."""
-    name, data = _table_of_contents(source, tag)
+    name, data = table_of_contents(source, tag)
     with processes.thread_pool(2) as pool:
         signature, listing = pool.map(
             lambda filename: _read_optional(source, tag, filename), (signature_of(name), CHECKSUMS)
@@ -70,7 +70,7 @@ def take_inventory(source: Source, tag: str, pin: str | None, will_sign: bool) -
     return Inventory(name, documents, signature, list(assets.values()), signer, grounds)
 
 
-def _table_of_contents(source: Source, tag: str) -> tuple[str, bytes]:
+def table_of_contents(source: Source, tag: str) -> tuple[str, bytes]:
     """Return the name and the bytes of the manifest, or of a foreign release's checksums."""
     try:
         return MANIFEST, resolution.read_manifest(source, tag)

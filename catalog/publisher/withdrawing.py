@@ -4,6 +4,8 @@ from pathlib import Path
 
 from catalog.base import files, limits
 from catalog.base.errors import InputError, NotFoundError
+from catalog.client import trust
+from catalog.client.inventory import table_of_contents
 from catalog.client.local_sources import FolderSource
 from catalog.client.locate import named_source
 from catalog.client.remote_sources import GitHubSource
@@ -18,12 +20,18 @@ def withdraw(catalog: str, request: str, reason: str | None) -> str:
 
     Returns its tag. After any failure, it can simply be run again.
     """
-    tag, _ = parse_request(request)
+    tag, pin = parse_request(request)
     if reason is not None:
         reason = files.storable(" ".join(reason.split()))
         if not 0 < len(reason) <= limits.REASON_CHARACTERS:
             raise InputError(f"Give a reason of 1 to {limits.REASON_CHARACTERS:,} characters.")
     source = named_source(catalog)
+    if pin:
+        _, contents = table_of_contents(source, tag)
+        # No signature is asked for, since a bad one may be the very reason to withdraw.
+        trust.check_pin_and_signature(
+            contents, signature=None, pin=pin, keys=None, name=f"{tag} in {source.location}"
+        )
     if isinstance(source, GitHubSource):
         withdraw_on_github(source.repository, tag, reason)
     elif isinstance(source, FolderSource) and not source.is_one_release:

@@ -8,7 +8,7 @@ import pytest
 from catalog import CatalogError, CatalogWarning, PtxasSearchSpace, list_tags
 from catalog.publisher.withdrawing import withdraw
 from catalog.release.folder import update_index
-from tests.support import NEXT_TAG, TAG, cli, cli_json, contents, make_release
+from tests.support import NEXT_TAG, TAG, cli, cli_json, contents, make_release, sha256
 from tests.support.github import TOKEN
 
 REASON = 'a "bad" <b>probe</b> --> `@everyone` é'
@@ -147,3 +147,16 @@ def test_a_sites_undo_holds_until_the_source_withdraws_anew(catalog):
     withdraw(catalog, NEXT_TAG, "two")
     cli("mirror", "site", "--all")
     assert update() == ("two", TAG)
+
+
+def test_a_pin_must_be_that_of_the_release_that_is_withdrawn(catalog):
+    cli("withdraw", catalog, f"{NEXT_TAG}@sha256:{'0' * 64}", "--reason", REASON, status=1)
+    assert latest() == NEXT_TAG
+    digest = sha256(Path("served", NEXT_TAG, "manifest.json").read_bytes())
+    cli("withdraw", catalog, f"{NEXT_TAG}@sha256:{digest}", "--reason", REASON)
+    assert latest(refresh=True) == TAG
+
+
+def test_undo_takes_no_reason():
+    make_release("site")
+    assert "not both" in cli("withdraw", "site", TAG, "--undo", "--reason", "X", status=2).stderr
