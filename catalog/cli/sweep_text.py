@@ -3,10 +3,13 @@
 from itertools import pairwise
 from pathlib import Path
 
+from catalog.base import files
 from catalog.cli import common
 from catalog.cli.answers import print_wrapped
 from catalog.inspection.sweep.outcomes import Outcome, Stretch
 from catalog.inspection.sweep.running import Sweep
+
+_LONGEST_METRIC = 200
 
 
 def outcome_line(outcome: Outcome) -> str:
@@ -59,4 +62,12 @@ def _result(result: Outcome | Stretch) -> str:
         ending = f"signal {-result.status}"
     else:
         ending = f"exit {result.status}"
-    return ending if result.metric is None else f"{ending}, metric {result.metric}"
+    return ending if result.metric is None else f"{ending}, metric {_shortened(result.metric)}"
+
+
+def _shortened(metric: str) -> str:
+    """Cut a long metric short, and add a hash that tells it from others with the same start."""
+    if len(metric) <= _LONGEST_METRIC:
+        return metric
+    digest = files.sha256(metric.encode(errors="backslashreplace"))
+    return f"{metric[:_LONGEST_METRIC]}... (hash {digest[:8]})"

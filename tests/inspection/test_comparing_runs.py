@@ -156,3 +156,9 @@ def test_a_ptxas_under_a_usual_longer_name_is_swapped(compiler, name):
 
     command = f"cp {shlex.quote(str(compiler('ptxas', '12.4').path))} {name} && ./{name} --version"
     assert b"V12.9.86" in run_with(compiler("ptxas", "12.9"), command, 20).finished.raw_stdout
+
+
+def test_a_long_metric_is_compared_whole_and_shown_short():
+    command = f"{ASSEMBLE}; printf 'sum: %0500d' 0; ptxas --version | grep -o 'V12.*'"
+    text = cli("compare", *LINEUP[:4], "--run", command, "--metric", "sum: (.*)").stdout
+    assert "From 12.0.140 to 12.4.131 it changes" in text and "0" * 300 not in text

@@ -13,7 +13,6 @@ from catalog.schema import gpus
 from catalog.schema.versions import capability, natural_key
 
 SKIP_STATUS = 125  # as in `git bisect run`
-_LONGEST_METRIC = 200
 # With -rdc, nvlink takes only code of its own major version that is no newer than itself.
 _UNLINKABLE = re.compile(r"nvlink (fatal|error)\s*:.*(ABI version|newer than toolkit)")
 
@@ -121,7 +120,7 @@ def _last_match(pattern: re.Pattern[str], output: str) -> str | None:
     last = None
     for match in pattern.finditer(output):
         last = match[1 if pattern.groups else 0]
-    return None if last is None else last.strip()[:_LONGEST_METRIC]
+    return None if last is None else last.strip()
 
 
 def _complaint(call: Call) -> str:
