@@ -75,6 +75,16 @@ def resident_blocks(
     )
 
 
+def own_shared_bytes(architecture: str, bytes_in_cubin: int, relocatable: bool) -> int:
+    """A kernel's static shared memory, without the KiB that the driver reserves for each block.
+
+    From sm_90 on, a cubin that is not relocatable includes that KiB in a kernel's figure.
+    """
+    if capability(architecture) >= 90 and not relocatable:
+        return max(bytes_in_cubin - limits.KIB, 0)
+    return bytes_in_cubin
+
+
 def register_steps(block: int, architecture: str) -> dict[int, int]:
     """The largest register budget for each level of occupancy, with the blocks that then fit."""
     warps_per_block = _divide_rounding_up(block, _WARP)

@@ -100,7 +100,9 @@ class MachineCode:
     def resident_blocks(self, entry: Function, block: int) -> int:
         """How many blocks fit on a multiprocessor, dynamic shared memory aside."""
         registers = self.usage(entry).registers
-        shared_bytes = self.elf.shared_bytes(entry.name)
+        shared_bytes = occupancy.own_shared_bytes(
+            self.input.architecture, self.elf.shared_bytes(entry.name), self.input.relocatable
+        )
         return occupancy.resident_blocks(self.input.architecture, block, registers, shared_bytes)
 
     def occupancy(self, block: int | None) -> float:

@@ -8,8 +8,10 @@ from catalog import CatalogWarning
 from catalog.client.local_sources import bundle
 from catalog.client.resolution import resolve
 from catalog.code import occupancy
+from catalog.controls import rendering
 from catalog.schema.manifest import OPEN_FORMAT
 from catalog.schema.versions import capability
+from tests.support import open_unit
 from tests.support.builds import write
 
 PROGRAM = """#include <cuda/devices>
@@ -46,3 +48,17 @@ def test_the_table_has_every_architecture_of_the_bundle():
 def test_an_unknown_architecture_is_never_guessed_in_silence():
     with pytest.warns(CatalogWarning, match="sm_990"):
         assert occupancy.resident_blocks("sm_990", 256) == 4
+
+
+@pytest.mark.parametrize(("architecture", "blocks"), [("sm_80", 3), ("sm_90", 5)])
+def test_the_drivers_shared_memory_is_counted_once(architecture, blocks):
+    source = """__global__ void k(int* p) {
+        __shared__ char tile[45056];
+        tile[threadIdx.x] = p[0];
+        __syncthreads();
+        p[1] = tile[p[2]];
+    }"""
+    write("k.cu", source)
+    unit = open_unit("k.cu", architecture)
+    code = rendering.build(unit.ptxas, unit.lower(), {})
+    assert code.resident_blocks(code.entry, 128) == blocks
