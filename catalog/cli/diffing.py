@@ -1,5 +1,6 @@
 """The command `diff`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ from catalog.inspection.comparison.changes import compare_sides, parse_gate
 from catalog.release import differences
 from catalog.release.differences import Difference
 from catalog.release.folder import contents_name, read_space, tags_in
+from catalog.schema.manifest import CHECKSUMS, MANIFEST, parse_manifest
 from catalog.schema.run import JOURNAL
 from catalog.schema.space import MAGIC, StoredSpace
 from catalog.schema.versions import is_within, parse_version
@@ -108,11 +110,21 @@ def diff_command(
 def _is_binary(path: Path) -> bool:
     """Whether a path is there, and is neither a search space, nor a catalog, release or run."""
     if path.is_dir():
-        is_ours = contents_name(path) or tags_in(path) or (path / JOURNAL).exists()
+        folders = [path, *(path / tag for tag in tags_in(path))]
+        is_ours = any(map(_is_release, folders)) or (path / JOURNAL).exists()
         return not is_ours
     if path.suffix == ".bin":  # a search space, or what some projects call their program
         return path.is_file() and has_mark(path, ELF_MAGIC)
     return path.is_file() and not has_mark(path, MAGIC)
+
+
+def _is_release(folder: Path) -> bool:
+    """Whether a folder is a release. Many other programs write a manifest.json too."""
+    if contents_name(folder) and (folder / CHECKSUMS).exists():
+        return True  # even if its manifest is damaged, which opening it will report
+    with suppress(CatalogError):
+        return bool(parse_manifest(files.read_bytes(folder / MANIFEST)))
+    return False
 
 
 def _diff_binaries(

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from catalog.inspection.comparison.sides import KernelFigures, Side, occupancy_p
 from catalog.inspection.lineup import line_up
 from tests.support import RIDGE, cli, cli_json
 from tests.support.advisories import advisory
+from tests.support.builds import write
 
 BOTH = ("--with", "nvcc:13.2.86", "--with", "nvcc:13.3.73")
 SOURCE = """
@@ -284,3 +286,41 @@ def test_an_advisory_that_was_revised_to_wrong_code_fails_the_gate():
     today = side("2026-12-01", Match(advisory(kind="wrong-code", revision=2), "affected"))
     comparison = compare_sides(saved, today, {"advisories"}, within_files=False)
     assert comparison.reasons_to_fail == ["wrong-code advisories that now apply: 1"]
+
+
+@pytest.fixture
+def two_builds(source, compiler):
+    """The folders `old` and `new`, with the same cubin."""
+    nvcc = compiler("nvcc").path
+    subprocess.run([nvcc, "-cubin", "-arch=sm_90", source, "-o", "k.cubin"], check=True)
+    for folder in ("old", "new"):
+        Path(folder).mkdir()
+        shutil.copy("k.cubin", folder)
+    return ["diff", "old", "new", "--fail-on", "registers"]
+
+
+def test_a_damaged_file_that_only_the_new_side_has_fails_a_gate(two_builds):
+    write("old/docs-1.0.tar", "")
+    write("new/docs-1.1.tar", "")
+    cli(*two_builds)
+    Path("new/extra.cubin").write_bytes(Path("k.cubin").read_bytes()[:700])
+    assert "not read whole" in cli(*two_builds, status=1).stdout
+    cli("diff", "old", "new")
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "web/manifest.json"])
+def test_a_build_folder_with_a_manifest_of_its_own_is_no_catalog(two_builds, name):
+    for folder in ("old", "new"):
+        write(f"{folder}/{name}", '{"name": "viewer"}')
+    assert "No kernel got worse" in cli(*two_builds).stdout
+
+
+def test_an_advisory_that_needs_an_instruction_fails_the_gate_where_a_kernel_has_it(source):
+    mapping = """__global__ void k(unsigned* p) {
+        asm volatile("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(p[0]) : "r"(p[1]), "r"(p[2]));
+    }"""
+    command = ["compare", "--with", "nvcc:13.5.37", "--with", "nvcc:13.3.73", "--arch", "sm_90a"]
+    command += ["--fail-on", "advisories", source]
+    cli(*command)
+    failed = cli(*command, write("mapping.cu", mapping), status=1)
+    assert "gains cluster-pointer-lost-stores (wrong code)" in failed.stdout

@@ -6,15 +6,11 @@ from catalog.advisories.knowledge import Knowledge
 from catalog.advisories.matching import Match
 from catalog.base import files, limits
 from catalog.base.errors import InputError
+from catalog.code.occupancy import own_shared_bytes
 from catalog.inspection.auditing import audit
 from catalog.inspection.comparison.sides import KernelFigures, Side, occupancy_percent
 from catalog.inspection.report import AUDIT_FORMAT, Binary, Code, Kernel, Report
 from catalog.schema import documents
-from catalog.schema.versions import capability
-
-# The driver reserves 1 KiB of shared memory for each block. From this architecture on, a cubin that
-# is not relocatable includes it in a kernel's figure, so it is subtracted.
-_FIRST_COUNTING_RESERVED_MEMORY = 90
 
 
 def side_of_path(path: Path, knowledge: Knowledge, gpu: str | None, block: int | None) -> Side:
@@ -32,6 +28,8 @@ def side_of_path(path: Path, knowledge: Knowledge, gpu: str | None, block: int |
     for gap in report.gaps:
         file = _inside(gap.path, root)
         side.gaps.append(f"{file}: {gap.reason}" if file else gap.reason)
+        if not gap.is_unknown_compiler:
+            side.unread.append(gap.reason)
     if not side.kernels:
         for_gpu = f" for {gpu}" if gpu else ""
         raise InputError(
@@ -73,9 +71,7 @@ def _kernels_in(binary: Binary, file: str, block: int | None) -> list[KernelFigu
 
 
 def _figures(kernel: Kernel, code: Code, file: str, block: int | None) -> KernelFigures:
-    shared = kernel.shared
-    if capability(code.architecture) >= _FIRST_COUNTING_RESERVED_MEMORY and not code.relocatable:
-        shared = max(shared - limits.KIB, 0)
+    shared = own_shared_bytes(code.architecture, kernel.shared, code.relocatable)
     return KernelFigures(
         symbol=kernel.name,
         architecture=code.architecture,

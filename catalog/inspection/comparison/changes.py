@@ -3,6 +3,7 @@
 The gate is the set of names that `--fail-on` gives.
 """
 
+from collections import Counter
 from collections.abc import Collection
 from typing import Literal
 
@@ -97,6 +98,9 @@ def compare_sides(
     comparison.reasons_to_fail = _reasons_to_fail(comparison, gate, ignored)
     if gate and pairing.only_old and set(new.gaps) - set(old.gaps):
         comparison.reasons_to_fail.append("kernels are gone, and the new side was not read whole")
+    # Reasons are counted and names are not, since a file's name often has its version in it.
+    elif gate and Counter(new.unread) - Counter(old.unread):
+        comparison.reasons_to_fail.append("the new side has more files that were not read whole")
     if _ADVISORIES in gate and not new.is_known_to_advisories:
         comparison.reasons_to_fail.append("the advisories do not know the new compiler")
     return comparison
@@ -168,7 +172,10 @@ def _worst_first(change: KernelChange) -> tuple[object, ...]:
 def _reasons_to_fail(
     comparison: Comparison, gate: Collection[str], ignored: Collection[str]
 ) -> list[str]:
-    """Why the exit status is 1. A comparison that is not whole fails even with no gate."""
+    """Why the exit status is 1.
+
+    A failed compile, or no kernel in common, fails even with no gate.
+    """
     counts = {"compiles that failed": len(comparison.old.failures) + len(comparison.new.failures)}
     for figure in FIGURES:
         if figure in gate:

@@ -130,6 +130,16 @@ class CompileRunner:
             compiler = discovery.ptxas_for(compiler)
         return self._assemble(compiler, compilation)
 
+    def ptx(self, compiler: Compiler, compilation: Compilation) -> str | None:
+        """The PTX of a compile that has succeeded. None for NVRTC, which is not asked for any."""
+        if compiler.name == "nvrtc":
+            return None
+        if compilation.is_ptx:
+            return _text(compilation.source)
+        if compiler.name == "ptxas":
+            return documents.decode_text(self._ptx[compilation].checked())
+        return documents.decode_text(_run_nvcc(compiler, compilation, ["-ptx"]).checked())
+
     def notes_on(self, compiler: Compiler, compiles: Sequence[Compilation]) -> list[str]:
         """Which front ends made the PTX that a ptxas was given."""
         if compiler.name != "ptxas":

@@ -61,6 +61,7 @@ class Side(msgspec.Struct, kw_only=True):
     refusals: list[Refusal] = []
     failures: list[Failure] = []
     gaps: list[str] = []  # what could not be read in a binary
+    unread: list[str] = []  # the reason for each gap that may hide kernels, without its file
     notes: list[str] = []
     is_known_to_advisories: bool = True
 

@@ -1,8 +1,8 @@
 """A side of a comparison from sources, which are compiled to machine code and no further."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from catalog.advisories.knowledge import Knowledge
@@ -10,6 +10,7 @@ from catalog.advisories.matching import Match
 from catalog.base import files, processes, progress
 from catalog.base.errors import CatalogError, CompilerError
 from catalog.code.cubin import Cubin
+from catalog.code.ptx import Module
 from catalog.compilers.compiler import Compiler
 from catalog.compilers.output import Output
 from catalog.compilers.ptxas import UsageLog
@@ -35,6 +36,8 @@ class _Outcome:
 
     kernels: list[KernelFigures]
     failure: Failure | None = None
+    # The ids of the wrong-code advisories that surely apply, and whose instruction its PTX has.
+    sighted: set[str] = field(default_factory=set)
 
 
 def sides_of_sources(
@@ -56,18 +59,21 @@ def sides_of_sources(
         pending = {}
         for finder in finders:
             pending[finder] = [
-                pool.submit(_compile, compilation, finder, block) for compilation in compiles
+                pool.submit(_compile, compilation, finder, knowledge, block)
+                for compilation in compiles
             ]
         for finder, futures in pending.items():
             side = Side(name=str(finder.compiler), advisories_date=knowledge.date)
+            sighted: set[str] = set()
             for future in futures:
                 outcome = future.result()
                 side.kernels += outcome.kernels
+                sighted |= outcome.sighted
                 if outcome.failure:
                     side.failures.append(outcome.failure)
                 advance(1)
             side.refusals = finder.refusals()
-            _add_advisories(side, finder.compiler, compiles, knowledge)
+            _add_advisories(side, finder.compiler, compiles, knowledge, sighted)
             sides.append(side)
     for side, compiler in zip(sides, compilers, strict=True):
         side.notes += runner.notes_on(compiler, compiles)
@@ -78,7 +84,9 @@ def sides_of_sources(
     return sides
 
 
-def _compile(compilation: Compilation, finder: RefusalFinder, block: int | None) -> _Outcome:
+def _compile(
+    compilation: Compilation, finder: RefusalFinder, knowledge: Knowledge, block: int | None
+) -> _Outcome:
     """Compile as the user does, or else without the flags that the compiler refuses."""
     try:
         output = finder.runner.compile(finder.compiler, compilation)
@@ -87,8 +95,10 @@ def _compile(compilation: Compilation, finder: RefusalFinder, block: int | None)
             if acceptable is None:  # its architecture is refused, which the finder reports
                 return _Outcome([])
             if acceptable != compilation:
-                output = finder.runner.compile(finder.compiler, acceptable)
-        return _Outcome(_kernels_in(output, compilation, block))
+                compilation = acceptable
+                output = finder.runner.compile(finder.compiler, compilation)
+        kernels = _kernels_in(output, compilation, block)
+        return _Outcome(kernels, sighted=_sighted_advisories(compilation, finder, knowledge))
     except CatalogError as error:
         complaint = _COMPLAINT.search(str(error))
         reason = complaint[0].strip() if complaint else str(error)
@@ -124,8 +134,34 @@ def _kernels_in(output: Output, compilation: Compilation, block: int | None) -> 
     return kernels
 
 
+def _sighted_advisories(
+    compilation: Compilation, finder: RefusalFinder, knowledge: Knowledge
+) -> set[str]:
+    """Search a compile's PTX for the instructions of the advisories that could fail a gate."""
+    compiler = finder.compiler
+    wanted = {}
+    for match in knowledge.answer(compiler.name, compiler.build, compilation.architecture):
+        is_sure_wrong_code = match.kind == "wrong-code" and match.certainty == "affected"
+        if is_sure_wrong_code and match.advisory.instructions:
+            wanted[match.id] = match.advisory.instructions
+    ptx = finder.runner.ptx(compiler, compilation) if wanted else None
+    if ptx is None:
+        return set()
+    sighted = set()
+    for function in Module(ptx).functions.values():
+        for instruction in function.instructions:
+            for advisory_id, spellings in wanted.items():
+                if any(map(instruction.is_spelt, spellings)):
+                    sighted.add(advisory_id)
+    return sighted
+
+
 def _add_advisories(
-    side: Side, compiler: Compiler, compiles: Sequence[Compilation], knowledge: Knowledge
+    side: Side,
+    compiler: Compiler,
+    compiles: Sequence[Compilation],
+    knowledge: Knowledge,
+    sighted: Collection[str],
 ) -> None:
     """Give a side its compiler's advisories, each with its surest match on any architecture."""
     surest: dict[str, Match] = {}
@@ -133,19 +169,16 @@ def _add_advisories(
     for architecture in sorted({compilation.architecture for compilation in compiles}):
         answer = knowledge.answer(compiler.name, compiler.build, architecture)
         is_covered = answer.is_covered
-        for match in map(_doubted_for_instructions, answer):
+        for match in answer:
+            needed = match.advisory.instructions
+            if needed and match.id not in sighted:
+                match = match.with_doubt(f"it needs {' or '.join(needed)}")
             if match.id not in surest or match.certainty == "affected":
                 surest[match.id] = match
     side.advisories = list(surest.values())
     if not is_covered:
         side.is_known_to_advisories = False
         side.notes.append("The advisories do not know this version.")
-
-
-def _doubted_for_instructions(match: Match) -> Match:
-    """Add a doubt to a match that needs an instruction, since kernels are not searched here."""
-    needed = match.advisory.instructions
-    return match.with_doubt(f"it needs {' or '.join(needed)}") if needed else match
 
 
 def _shown(source: Path) -> str:
