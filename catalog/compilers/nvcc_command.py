@@ -144,7 +144,9 @@ class NvccCommand:
     def targets(self) -> dict[str, str]:
         """Each real architecture that is named, with the virtual one that it is built from."""
         specifications = self.values("generate-code")
-        specifications.append(" ".join(self.values("gpu-architecture", "gpu-name", "gpu-code")))
+        # nvcc takes only the last -arch, but every -code.
+        last_architecture = self.values("gpu-architecture", "gpu-name")[-1:]
+        specifications.append(" ".join([*last_architecture, *self.values("gpu-code")]))
         targets = {}
         for text in specifications:
             virtual = re.findall(r"\bcompute_\d+[af]?", text)

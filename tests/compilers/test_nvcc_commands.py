@@ -2,6 +2,7 @@ import json
 import re
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -87,3 +88,21 @@ def test_tune_apply_and_check_take_the_same_real_line(compiler, monkeypatch):
     write("compile_commands.json", json.dumps([entry]))
     for words in (["apply", "run", "k.cu", "-o", "k.cubin"], ["check", "run", "k.cu"]):
         assert "they add -DB=2" in cli(*words, "--compile-commands", ".").stderr
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "-arch=sm_80 -arch=sm_90",
+        "-arch=compute_80 -arch=compute_90 -code=sm_90",
+        "-arch=compute_80 -code=sm_80 -code=sm_90",
+    ],
+)
+def test_repeated_targets_are_those_that_nvcc_builds(compiler, options):
+    words = [compiler("nvcc").path, "--dryrun", "-c", write("k.cu", ""), *options.split()]
+    steps = subprocess.run(words, capture_output=True, text=True, check=True).stderr
+    targets = command(f"nvcc {options} k.cu").targets
+    assert set(targets) == set(re.findall(r"ptxas -arch=(sm_\d+)", steps))
+    assert {f"compute_{each}" for each in re.findall(r"-arch compute_(\d+)", steps)} == set(
+        targets.values()
+    )
