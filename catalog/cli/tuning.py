@@ -39,11 +39,13 @@ def _parse_parameters(
     def parse_value(text: str) -> Scalar:
         return int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,99}", text) else text
 
-    parameters = {}
+    parameters: dict[str, list[Scalar]] = {}
     for text in texts:
         if not re.fullmatch(r"\w+=.+", text):
             raise click.BadParameter("write it as NAME=FIRST,SECOND")
         name, _, values = text.partition("=")
+        if name in parameters:
+            raise click.BadParameter(f"{name} is given twice. List all its values in one.")
         parameters[name] = [parse_value(value.strip()) for value in values.split(",")]
     return parameters
 

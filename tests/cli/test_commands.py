@@ -108,3 +108,8 @@ def test_every_option_of_tune_is_under_a_heading():
     assert rest.split()[:2] == ["-h,", "--help"] and rest.count("--") == 1
     sections = {part.partition(":")[0]: part for part in grouped.split("\n\n")}
     assert "--launch" in sections["Time it on a GPU"] and "--seed" in sections["How to search"]
+
+
+def test_a_parameter_that_is_given_twice_is_refused():
+    twice = ["--parameter", "T=1,2", "--parameter", "T=4"]
+    assert "T is given twice" in cli("tune", RIDGE, *twice, "--plan-only", status=2).stderr
