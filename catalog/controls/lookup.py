@@ -28,7 +28,6 @@ _FLAG = re.compile(
 _FRONTEND_COMMAND = re.compile(rf"(\S*/)?({'|'.join(FRONTENDS)}) ")
 _LETTER_AND_NUMBER = re.compile(r"(?P<letter>[A-Za-z])(?P<number>[0-9]+)")  # as in -O3
 _BLOCK_SIZE = re.compile(r"(?:launch_bounds_* *\(|\.maxntid +) *(?P<threads>[^\s,;)]+)")
-_NUMBER = re.compile(r"\b[0-9]+\b")
 _ONLY_A_BLOCK_SIZE = re.compile(r"launch_bounds_* *\([^,()]+\)")
 _MOST_THREADS = 1024
 _PLACEHOLDERS = {"pointer", "value", "asm", "volatile"}  # words of a spelling that need not match
@@ -195,12 +194,8 @@ def _match_code(text: str, options: Sequence[KnownOption]) -> Iterator[Found]:
         for value in option.values:
             for spelling in option.spellings(value):
                 words = _words(spelling.text)
-                if spelling.text.startswith("#pragma") and words <= typed_words:
-                    # Its number decides: `#pragma unroll 1` is the opposite of `#pragma unroll 4`.
-                    fits = set(_NUMBER.findall(spelling.text)) <= set(_NUMBER.findall(text))
-                else:
-                    fits = words <= typed_words or typed_words <= words
-                if fits:
+                fits = words <= typed_words or typed_words <= words
+                if fits and not _is_another_pragma(text, spelling.text):
                     matching_values.append(value)
                     break
         needs_two_bounds = option.launch_bound == 2
@@ -209,6 +204,16 @@ def _match_code(text: str, options: Sequence[KnownOption]) -> Iterator[Found]:
                 option, _value_in_code(text, option, matching_values), tuple(option.compilers)
             )
             yield _with_block_size(match, text)
+
+
+def _is_another_pragma(text: str, spelling: str) -> bool:
+    """Whether a text gives a pragma another number: `unroll 4` is the opposite of `unroll 1`."""
+    if not (pragma := re.fullmatch(r"#pragma (\w+) ([0-9]+)", spelling)):
+        return False
+    name, number = pragma.groups()
+    typed = re.search(rf"{name}[ (]*(\w*)", text)
+    is_only_the_name = text.strip() == name  # someone looks for the topic
+    return typed is not None and typed[1] != number and not is_only_the_name
 
 
 def _value_in_code(text: str, option: KnownOption, matching_values: Sequence[str]) -> str | None:

@@ -29,25 +29,23 @@ _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 def project_folders(build_command: str) -> list[Path]:
     """The current folder, and any other in which a command builds, as with `make -C ../build`."""
     folders = [Path.cwd().resolve()]
-    entered = folders.copy()  # the latest first; a subshell may have left it again
-    for option, text in _FOLDER_OPTION.findall(build_command):
-        if (folder := _folder_named(text, entered)) is None:
-            continue
-        if option.startswith("cd"):
-            entered.insert(0, folder)
-        if not any(map(folder.is_relative_to, folders)):
-            folders.append(folder)
+    # A subshell's `cd` ends with it, so a path may start from any folder that was ever entered.
+    entered = folders.copy()
+    for option, word in _FOLDER_OPTION.findall(build_command):
+        for folder in _folders_named(word, entered):
+            if option.startswith("cd") and folder not in entered:
+                entered.append(folder)
+            if not any(map(folder.is_relative_to, folders)):
+                folders.append(folder)
     return folders
 
 
-def _folder_named(word: str, starts: Iterable[Path]) -> Path | None:
-    """The folder that a shell's word names, from the first of `starts` in which it names one."""
+def _folders_named(word: str, starts: Iterable[Path]) -> list[Path]:
+    """The folders that a shell's word names, from each of `starts`."""
     with suppress(ValueError, OSError):  # the word is no folder's name
         path = expand_user(os.path.expandvars(shlex.split(word)[0]))
-        for start in starts:
-            if (start / path).is_dir():
-                return (start / path).resolve()
-    return None
+        return [(start / path).resolve() for start in starts if (start / path).is_dir()]
+    return []
 
 
 def compiled_files(folders: Iterable[Path], besides: Path) -> Iterator[Path]:

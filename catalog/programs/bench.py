@@ -94,7 +94,7 @@ class PairedRuns(NamedTuple):
         return self.gpu_gain().baseline - (gain.baseline - gain.tuned) / 2
 
     def missing_launches(self) -> CandidateError | None:
-        """The failure of a tuned program with launches missing, which would look like a gain."""
+        """An error if the tuned runs lack launches, which would look like a gain; else None."""
         for tuned_run, reference_run in product(self.tuned, self.reference):
             if tuned_run.lost_launches_of(reference_run):
                 return CandidateError("crash", " ".join(tuned_run.warnings))
@@ -151,6 +151,10 @@ class Bench:
         if build.failure:
             raise build.failure
         return build
+
+    def has_failed(self, recipes: Mapping[str, Recipe]) -> bool:
+        """Whether a build with these recipes was made, and is ruled out."""
+        return any(build.failure and build.recipes == recipes for build in self._builds)
 
     def run_again(self, build: Build) -> Survey:
         """Put a build in place, run it once, and add that to its `runs`."""

@@ -2,7 +2,7 @@
 
 Each build tries one variant of every kernel at once, so the number of builds does not grow with the
 number of kernels. Each build is run once. Only one that then leads, and the one that it must beat,
-are run again.
+are run again. So is the baseline, if the leader seems to lack launches.
 """
 
 from collections import defaultdict
@@ -76,7 +76,7 @@ def choose_directions(bench: Bench, kernels: Sequence[TunedKernel]) -> None:
         halves = [dict(backwards[::2]), dict(backwards[1::2])]
         swaps = _fastest_swaps(bench, kernels, halves)
     variants = _build_variants(bench, kernels, [swaps])
-    if len(variants) < 2:  # nothing was reversed, or that failed the program's check
+    if len(variants) < 2:  # nothing was reversed, or one of the two builds failed
         return
     forwards, reversed_variant = variants
     with suppress(CandidateError):
@@ -86,11 +86,13 @@ def choose_directions(bench: Bench, kernels: Sequence[TunedKernel]) -> None:
 
 
 def is_faster(bench: Bench, recipes: Mapping[str, Recipe], than: Mapping[str, Recipe]) -> bool:
-    """Whether a working build of some recipes takes less GPU time than a build of others."""
-    with suppress(CandidateError):
-        challenger = bench.build(recipes)
-        return _fastest_build(bench, [bench.build(than), challenger], signatures=None) is challenger
-    return False
+    """Whether some recipes work, and either clearly beat others in GPU time or those fail."""
+    builds = []
+    for each in (than, recipes):
+        with suppress(CandidateError):
+            builds.append(bench.build(each))
+    fastest = _fastest_build(bench, builds, signatures=None)
+    return fastest is not None and fastest.recipes != than
 
 
 def adopt(swaps: _Swaps) -> None:
@@ -118,7 +120,7 @@ def _build_variants(
 
 
 def _fastest_swaps(bench: Bench, kernels: Sequence[TunedKernel], tried: Sequence[_Swaps]) -> _Swaps:
-    """The set of swaps with which the program takes least GPU time. It may be the empty one."""
+    """The swaps that give least GPU time. Empty if the chosen recipes do, or all builds fail."""
     fastest = _fastest_variant(bench, _build_variants(bench, kernels, tried), signatures=None)
     return fastest.swaps if fastest else {}
 
@@ -144,7 +146,7 @@ def _fastest_variant(
 
 
 def _fastest_build(bench: Bench, builds: Sequence[Build], signatures: Kernels) -> Build | None:
-    """The build that spends least time in some kernels, among those that never fail."""
+    """The winner of a `_race` among the builds that have not failed, if there are any."""
     while working := [build for build in builds if not build.failure]:
         with suppress(CandidateError):  # that build keeps its failure, so the next pass omits it
             leader = _race(bench, working, signatures)

@@ -57,17 +57,25 @@ def _choose_and_judge(
 ) -> tuple["_Judge", dict[str, Recipe]]:
     """Choose hints, and return the recipes that pay, with the judge that dropped the others."""
     search_winners = {kernel: kernel.chosen for kernel in kernels}
-    before_hints = recipes_of(changes_of(kernels))
+    winning_recipes = recipes_of(changes_of(kernels))
     choose_hints(bench, kernels)
+    with_hints = {kernel: kernel.chosen for kernel in kernels}
     judge = _Judge(bench)
     paying = recipes_of(judge.paying(changes_of(kernels)))
-    # A recipe that only helps its neighbour is dropped, and the neighbour's gain goes with it. What
-    # is left may then be worse than what the searches had found.
-    took_other_hints = recipes_of(changes_of(kernels)) != before_hints
-    if took_other_hints and judge.dropped and is_faster(bench, before_hints, than=paying):
+    if with_hints == search_winners:
+        return judge, paying
+
+    # The searches' winners may still do better in two cases. A hint that only helps its neighbour
+    # is dropped, and the neighbour's gain goes with it. And if the winners failed together, some
+    # of them may work alone.
+    lost_too_much = judge.dropped and is_faster(bench, winning_recipes, than=paying)
+    if lost_too_much or bench.has_failed(winning_recipes):
         adopt(search_winners)
-        judge = _Judge(bench)
-        paying = recipes_of(judge.paying(changes_of(kernels)))
+        second_judge = _Judge(bench)
+        paying_winners = recipes_of(second_judge.paying(changes_of(kernels)))
+        if not is_faster(bench, paying, than=paying_winners):
+            return second_judge, paying_winners
+        adopt(with_hints)
     return judge, paying
 
 

@@ -44,7 +44,9 @@ def test_what_people_type_is_found_first(text, name, value):
     assert (found.option.name, found.value) == (name, value)
 
 
-@pytest.mark.parametrize("text", ["#pragma unroll", "#pragma unroll 4", "#pragma unroll 16"])
+@pytest.mark.parametrize(
+    "text", ["#pragma unroll", "#pragma unroll 16", "#pragma unroll 4\nfor (i = 1;;)"]
+)
 def test_a_pragma_that_unrolls_is_not_taken_for_the_one_that_forbids_it(text):
     found = look_up(text, bundled_options().values())
     assert "ptx.nounroll" not in [each.option.name for each in found]

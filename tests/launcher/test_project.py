@@ -121,8 +121,8 @@ def test_a_pending_edit_of_a_generated_source_is_built(made):
     ],
 )
 def test_a_build_folder_is_found_however_the_command_gets_there(command, monkeypatch):
-    Path("project/sub").mkdir(parents=True)
-    Path("build").mkdir()
+    for folder in ("project/sub", "project/build", "build"):
+        Path(folder).mkdir(parents=True)
     monkeypatch.chdir("project")
     assert project_folders(command) == [Path.cwd(), Path("../build").resolve()]
 

@@ -190,3 +190,19 @@ def test_no_recipe_is_taken_from_a_build_that_once_gave_wrong_output(first_time)
 def test_kernels_try_one_hint_together_although_their_other_rivals_differ():
     kernels = kernel("a", rivals=[None, 32, 40]), kernel("b", rivals=[90, 32, 40])
     assert kept(two_kernels({(32, 32): (7, 7)}), *kernels) == {"a": 32, "b": 32}
+
+
+@pytest.mark.parametrize(
+    ("times", "expected"),
+    [
+        pytest.param({(64, 64): None, (None, 64): None}, {"a": 64}, id="one winner is wrong"),
+        pytest.param({(64, 64): (10, 0), (None, 64): (12, 0)}, {"a": 64}, id="one skips launches"),
+        pytest.param(
+            {(64, 64): (12, 8), (None, 64): (12, 12), (32, 32): (12, 6), (None, 32): (12, 9)},
+            {"b": 32},
+            id="the winners lose more than the hints did",
+        ),
+    ],
+)
+def test_the_better_of_the_judged_hints_and_the_judged_winners_is_kept(times, expected):
+    assert kept(two_kernels(times), *[kernel(name, rivals=[32]) for name in "ab"]) == expected

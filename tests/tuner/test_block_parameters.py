@@ -44,15 +44,18 @@ def test_too_large_a_block_for_the_baseline_is_refused():
         job.tunable.domain()
 
 
-def test_an_earlier_cap_of_registers_is_judged_with_its_own_block():
-    winner = Candidate(settings_of({"ptx.maxnreg": 96}, {"BLOCK": 128}))
+@pytest.mark.parametrize(
+    ("controls", "shape"), [({"ptx.maxnreg": 96}, {"X": 8, "Y": 16}), ({}, {"X": 64, "Y": 16})]
+)
+def test_an_earlier_winner_is_judged_with_its_own_block(controls, shape):
+    winner = Candidate(settings_of(controls, shape))
     tried = []
 
     def evaluate(candidates):  # in place of a GPU
         tried.extend(candidates)
         return dict.fromkeys(candidates, SimpleNamespace(status="ok"))
 
-    with job_for('"BLOCK"', BLOCK=[512, 128]) as job:
+    with job_for('["X", "Y"]', X=[16, 8, 64], Y=[32, 16]) as job:
         search = SimpleNamespace(
             domain=job.tunable.domain(), tunable=job.tunable, evaluate=evaluate
         )

@@ -85,10 +85,14 @@ def is_setback(note: str) -> bool:
 
 def _try_winner(search: Search[Any], winner: Candidate) -> list[str]:
     """Evaluate as much of a winner as may be searched, and say what was not, or what failed."""
-    candidate = Candidate()
+    # The parameters come first and together, since they may set the block that all must suit.
+    offered = set(search.domain.settings())
+    parameters = Candidate(
+        [each for each in winner.settings if each.axis.kind == "parameter" and each in offered]
+    )
+    candidate = parameters if search.domain.can_work(parameters) else Candidate()
     left_out = {}
-    # Parameters come first, since they may set the block that a control has to suit.
-    for setting in sorted(winner.settings, key=lambda setting: setting.axis.kind != "parameter"):
+    for setting in winner.settings:
         if reason := _why_not_searched(search, candidate, setting):
             left_out[setting] = reason
         else:

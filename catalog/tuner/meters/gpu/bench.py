@@ -110,7 +110,7 @@ class Bench:
             if objective == "energy":
                 samples = list(map(self._energy, schedule))
             else:
-                # In the order A B B A, the second B would else lack the others' untimed launch.
+                # Otherwise, in the order A B B A, only the second B would get no warm-up launch.
                 samples = self._samples(schedule, _COMPARISON_SAMPLE_MS, always_warm_up=True)
         rows: list[list[float]] = [[] for _ in kernels]
         for index, sample in zip(order, samples, strict=True):

@@ -112,9 +112,9 @@ class _Reader:
         if argument.fields is not None:
             places: list[str] = []
             for position, field in enumerate(argument.fields):
-                # Arrays are checked by their places, so a name that was used already cannot serve.
+                # Arrays are stored under their place, so no two fields may have the same one.
                 by_name = f"{place}.{field.name}"
-                is_unique = field.name and by_name not in places
+                is_unique = field.name and not field.name.isdigit() and by_name not in places
                 places.append(by_name if is_unique else f"{place}.{position}")
             return Struct.laid_out(list(map(self._struct, argument.fields, places)))
         piece_type = Varying if argument.varies else bytes
