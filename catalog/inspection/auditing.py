@@ -24,7 +24,7 @@ _STRAY_CODE = "Some device code is held as data, where cuobjdump does not look."
 _WHY_UNOPENED = {
     "unopened": "Files of this kind are not opened. If it is packed, unpack it.",
     "thin": "A thin archive only names its objects. Audit those: `ar t` lists them.",
-    "blank": "It is empty, or starts with nothing but zeros. Build or copy it again.",
+    "blank": "It is not a binary, but empty or zero-filled. Build or copy it again.",
 }
 
 
