@@ -33,7 +33,8 @@ _LAUNCH_KEYS = _Keys(
 _EXPONENT_FROM = {"float16": 1e3, "float32": 1e6}
 _NUMPY_VERSIONS = (1.0, 2.0, 2.3)
 
-# A failure whose text had these words was taken for the machine's fault.
+# Their journals do not record what caused a failure. One with these words in its text is put down
+# to the machine and not to the candidate, so a resumed run tries that candidate again.
 MACHINE_FAULT = re.compile(
     r"signal (9|15)\b|^Killed|^Terminated|No space left|Disk quota exceeded|The disk is full"
     r"|Memory allocation failure|[Oo]ut of memory|wrote only part of its output",

@@ -31,10 +31,10 @@ AUDITED_ZIP_MEMBERS = 200_000
 AUDITED_ZIP_DEPTH = 3
 AUDITED_TABLE_BYTES = 128 * MIB  # a host object's table of sections, or their names
 AUDITED_CODE_BYTES = GIB  # one cubin or PTX module
-# How much of one file's cubins an audit disassembles to look for an advisory's instructions.
-# Neither limit holds under --strict, or where the exit status depends on the answer.
-OPTIONAL_DISASSEMBLY_BYTES = 16 * MIB  # for an advisory that cannot fail the audit
-DISASSEMBLY_BYTES = 128 * MIB  # for one that can, where another already fails it
+# Without --strict, an audit skips some slow searches of one file's cubins for an advisory's
+# instructions, and says "possibly". It skips none that could change the exit status.
+OPTIONAL_DISASSEMBLY_BYTES = 16 * MIB  # past this, it searches only for what can fail the audit
+DISASSEMBLY_BYTES = 128 * MIB  # past this, not at all if another advisory fails the file anyway
 NAME_CHARACTERS = 200
 REASON_CHARACTERS = 1000  # of a withdrawal
 NOTES_CHARACTERS = 20_000  # a maintainer's own, which must fit beside the generated ones

@@ -71,7 +71,7 @@ def _print_findings(report: Report) -> None:
 def _print_by_doubt(findings: Iterable[Finding]) -> None:
     by_doubt: dict[str, list[str]] = {}
     for finding in findings:
-        doubt = finding.places[0].doubts[-1]
+        doubt = _one_doubt(finding.places[0])
         if finding.advisory.condition:
             doubt = "it has a condition that a file does not show"
         by_doubt.setdefault(doubt, []).append(finding.id)
@@ -195,7 +195,16 @@ def _heading(places: Sequence[Place]) -> str:
         subject = f"code from {first.compiler} for {_listed(built_for)}"
     if first.certainty == "affected":
         return f"In {subject}:"
-    return f"Possibly in {subject} ({first.doubts[-1]}):"
+    return f"Possibly in {subject} ({_one_doubt(first)}):"
+
+
+def _one_doubt(place: Place) -> str:
+    """The doubt to show where a line has room for only one. `--json` has them all.
+
+    Doubts about the build and the GPU come first, and those about this very file are added to
+    them, so the last is the most specific.
+    """
+    return place.doubts[-1]
 
 
 def _print_file(places: Sequence[Place], report: Report) -> None:

@@ -24,7 +24,11 @@ from catalog.inspection.report import Gap
 @click.option(
     "--ignore", multiple=True, metavar="ID", help="Do not fail for this advisory; may be repeated."
 )
-@click.option("--recipes", type=common.PATH, help="Fail unless the code holds these recipes.")
+@click.option(
+    "--recipes",
+    type=common.PATH,
+    help="Fail if the code lacks one of these recipes; with --strict, also if that cannot be told.",
+)
 @click.option(
     "--strict", is_flag=True, help='Also fail for "possibly", and for what was not checked.'
 )

@@ -70,6 +70,8 @@ class Mirror:
 
     def chosen_tags(self, source: Source, everything: bool, keep: int | None = None) -> list[str]:
         """List the tags to copy when none is named, without those that `keep` would prune."""
+        # An archive or one release's folder is a choice that someone has made already. So all of it
+        # is copied, packs included, where `latest` would leave some or all of it behind.
         implies_all = source.kind == "archive" or source.is_one_release
         if not implies_all and not everything:
             return ["latest"]

@@ -28,8 +28,9 @@ if TYPE_CHECKING:
     from catalog.client.http import Http
 
 API_HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
-# A `/`, `?` or `#` between an address's `//` and an `@`, where a parser would end the host.
-_RESERVED_CHARACTER_IN_PASSWORD = r"[^/]*//[^@]*[/?#]|[^/]*//[^/?#]*[/?#].*@"
+# A `/`, `?` or `#` between an address's `//` and an `@`, where a parser would end the host. It may
+# come before the first `@`, as in https://me:a/b@host, or after, as in https://me:a@b/c@host.
+_RESERVED_CHARACTER_IN_PASSWORD = r"[^/]*//[^/?#]*[/?#].*@"
 
 
 class _ListedRelease(msgspec.Struct):

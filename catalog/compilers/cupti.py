@@ -13,6 +13,7 @@ from catalog.compilers import discovery
 CUPTI = "cupti"
 _LIBRARY_FOLDERS = ("lib64", "lib", f"lib/{platform.machine()}-linux-gnu")
 _OLDEST = (12, 4)  # the first CUDA that can be asked for a kernel's parameters
+_SUGGESTED_WITHOUT_A_DRIVER = (13, 3)  # the newest CUPTI that the tests install
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def find() -> Cupti:
             cupti_major = int(cupti.version.partition(".")[0])
             if driver is None or cupti_major <= driver[0]:
                 return cupti
-    major, minor = driver or (13, 3)
+    major, minor = driver or _SUGGESTED_WITHOUT_A_DRIVER
     raise NotFoundError(
         "Watching a program needs CUPTI 12.4 or later, and no newer than the driver's CUDA. None "
         f"was found. Run `ciq-catalog toolchain install {CUPTI} {major}.{minor}`."

@@ -84,7 +84,11 @@ class Resources:
 
 @dataclass(frozen=True)
 class DetailedUsage:
-    """What `ptxas -v` prints for one kernel, and in all for the functions that it calls."""
+    """What `ptxas -v` prints for one kernel, with its callees' figures kept apart.
+
+    The two `callees_` fields are sums over the functions that it calls. `Resources` instead adds
+    their spills to the kernel's own.
+    """
 
     registers: int
     stack_bytes: int
@@ -132,7 +136,8 @@ class UsageLog:
         """The figures of a kernel apart from those of its callees, which the cubin names."""
         kernel_log = self._by_kernel.get(kernel, "")
         functions = _function_properties(kernel_log)
-        # A callee has a section of its own, or else lies inside the kernel's and follows it here.
+        # A callee with a section of its own, as under -rdc, is found through the cubin. Any other
+        # is in the kernel's section, and is found in the part of the log that follows the kernel.
         separate_callees = cubin.reached(kernel)[1:]
         inner_callees = [name for name, _ in functions if not cubin.has_code(name)]
         total = self.usage(kernel, {*separate_callees, *inner_callees})

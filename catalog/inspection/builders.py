@@ -19,6 +19,8 @@ _ABI_VERSION_AT = 8
 _FILE_TYPE = slice(0x10, 0x12)
 _VERSION_AT = 0x14
 _FLAGS_AT = 0x30
+# CUDA 1.1 to 99.9. Any other number there, such as ELF's own version 1, is no CUDA version.
+_PLAUSIBLE_VERSIONS = range(11, 1000)
 _RELOCATABLE = 1  # a type of ELF file
 _ACCELERATED = 0x800  # the `a` of sm_90a, as LLVM's ELF.h has it
 
@@ -44,7 +46,7 @@ def builders_of(image: bytes, notes: bytes) -> Builders:
             assemblers.append(build.decode())
             command_lines.append(command_line.decode(errors="replace"))
     (toolkit,) = struct.unpack_from("<I", image, _VERSION_AT)
-    if not assemblers and not linker and _is_old(image) and 10 < toolkit < 1000:
+    if not assemblers and not linker and _is_old(image) and toolkit in _PLAUSIBLE_VERSIONS:
         return Builders([f"{toolkit // 10}.{toolkit % 10}"], None, None, is_from_header=True)
     only_line = command_lines[0] if len(command_lines) == 1 and not linker else None
     return Builders(sorted(set(assemblers)), linker, only_line, is_from_header=False)

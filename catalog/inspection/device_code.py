@@ -202,7 +202,7 @@ def _trace_linked_code(device_code: DeviceCode, has_linked_code: bool) -> None:
             module.why_ptxas_is_unknown = None
         elif builds:
             module.why_ptxas_is_unknown = (
-                "it is linked, and any part of it from CUDA 12 does not name its ptxas"
+                "it is linked, and may include code from CUDA 12, which does not record its ptxas"
             )
         else:
             module.why_ptxas_is_unknown = (

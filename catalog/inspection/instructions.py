@@ -73,8 +73,8 @@ class InstructionSearch:
         possible = [spelling for spelling in spellings if target_has(spelling, module)]
         if not possible:
             return True
-        is_whole = module.code.form == "cubin" and module.is_surely_unlinked
-        if not is_whole or module.code.relocatable or not module.kernels:
+        is_unlinked_cubin = module.code.form == "cubin" and module.is_surely_unlinked
+        if not is_unlinked_cubin or module.code.relocatable or not module.kernels:
             return False  # it may call code from other files
         sources = self._sources_of(module, module.kernels)
         if not module.kernels <= {name for source in sources for name in source.kernels}:

@@ -131,8 +131,9 @@ class Judge:
         """The matches for a file's code, less those whose instruction is plainly absent."""
         cases = []
         for module in device_code.modules:
-            would_run = module.code.form == "cubin" or module in uncompiled
-            if not module.code.is_selected or not would_run:
+            # The driver never compiles PTX whose kernels all have machine code beside it.
+            is_spare_ptx = module.code.form != "cubin" and module not in uncompiled
+            if not module.code.is_selected or is_spare_ptx:
                 continue
             for compiler, match in self._matches(device_code, module):
                 if spellings := match.advisory.instructions:

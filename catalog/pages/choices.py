@@ -33,7 +33,8 @@ _GENERATIONS = {
     "sm_110": "Blackwell",
     "sm_120": "Blackwell",
 }
-_WITHOUT_GENERATION = {"sm_107"}  # it shares its family's advisories, but not its name
+# `family` counts sm_107 with sm_100, as the advisories need. It is not to be labelled Blackwell.
+_WITHOUT_GENERATION = {"sm_107"}
 
 
 class Gpu(NamedTuple):

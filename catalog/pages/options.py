@@ -42,9 +42,9 @@ class Route:
     def accepting(self, value: str | None = None) -> str:
         """The versions that accept a value, or with None any, as in `12.5 to 13.3`."""
         if value is None:
-            cells = [cell for cell in self.cells if cell.usual.is_accepted]
+            cells = [cell for cell in self.cells if cell.on_any_gpu.is_accepted]
         else:
-            cells = [cell for cell in self.cells if value in cell.usual.accepted_values]
+            cells = [cell for cell in self.cells if value in cell.on_any_gpu.accepted_values]
         return self.versions_of(cells)
 
     def not_accepting(self, value: str | None = None) -> str:
@@ -102,8 +102,10 @@ class OptionPage:
         effective: set[str] = set()
         for route in routes:
             for cell in route.cells:
-                accepted.update(cell.usual.accepted_values)
-                effective.update(row.value for row in cell.usual.values if row.effect == CHANGED)
+                accepted.update(cell.on_any_gpu.accepted_values)
+                effective.update(
+                    row.value for row in cell.on_any_gpu.values if row.effect == CHANGED
+                )
         most = max(accepted.values(), default=0)
         most_accepted = [value for value in self.known.values if accepted[value] == most]
         for value in most_accepted:

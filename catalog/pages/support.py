@@ -57,7 +57,7 @@ def _named(name: str, options: Iterable[_Option]) -> tuple[_Option, ...]:
 
 
 class Cell:
-    """One option, given to one version directly or through -Xptxas. `usual` is for any GPU."""
+    """One option, given to one version directly or through -Xptxas."""
 
     def __init__(self, space: StoredSpace, option: KnownOption, via_ptxas: bool) -> None:
         self.space = space
@@ -71,11 +71,14 @@ class Cell:
             excluded=_named(option.name, space.excluded),
             acceptance=_named(option.name, space.acceptance or ()),
         )
-        self.usual = self._support(None)
+        self.on_any_gpu = self._support(None)
 
     @property
     def evidence(self) -> Sequence[Finding]:
-        """What the test kernels showed. They were given the option only in the usual way."""
+        """What the test kernels showed, if they were given the option by this cell's route.
+
+        Probing takes only one route: through -Xptxas if `goes_via_ptxas`, and else directly.
+        """
         if self._via_ptxas != self._option.goes_via_ptxas(self.space.compiler):
             return ()
         probed = self._narrowed.controls + self._narrowed.excluded
@@ -87,12 +90,12 @@ class Cell:
 
     def by_family(self) -> dict[str, Support]:
         """Return the answer for any GPU, and for each family whose answer differs from that."""
-        answers = {ANY_GPU: self.usual}
+        answers = {ANY_GPU: self.on_any_gpu}
         trials = [trial for tried in self._narrowed.acceptance or () for trial in tried.trials]
         if self._option.control or self.evidence or any(trial.only_on for trial in trials):
             for probed in self.space.probed_architectures:
                 support = self._support(probed)
-                if support != self.usual:
+                if support != self.on_any_gpu:
                     answers.setdefault(family(probed), support)
         return answers
 

@@ -61,6 +61,7 @@ class Region(msgspec.Struct, frozen=True, kw_only=True):
     base: int
     size: int
     variable: str = ""
+    # Its first bytes point into the GPU's memory. The capture does not follow such pointers.
     holds_addresses: bool = False
     is_cut_short: bool = False  # more mapped memory adjoins it, which the size limit left unsaved
 

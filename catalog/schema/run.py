@@ -92,7 +92,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     objectives: tuple[str, ...]
     baseline: dict[str, float]
     best: dict[str, float]
-    contributions: dict[str, float]  # for each setting, the winner's gain over itself without that
+    # For each of the winner's settings, how many times worse the winner gets if that is left out.
+    contributions: dict[str, float]
     check: str
     measured: bool  # False: the first objective is a static figure, and nothing was sampled
     recipe: Recipe
