@@ -12,7 +12,7 @@ from catalog.base.errors import InputError, warn
 from catalog.base.patterns import user_pattern
 from catalog.cli import common, comparison_options, sweep_text
 from catalog.cli.comparison_text import Style, print_comparisons
-from catalog.client.advisories import knowledge_at_hand
+from catalog.client.advisories import knowledge_for_gate
 from catalog.compilers.compile_commands import commands_in_database
 from catalog.compilers.compiler import Compiler
 from catalog.compilers.nvcc_command import NvccCommand
@@ -116,13 +116,13 @@ def compare_command(
       ciq-catalog compare --with ptxas:12.4..13.3 --run 'make -B test'
     """
     _check_usage(context, has_command=command is not None)
-    knowledge = knowledge_at_hand(may_ask=True)
+    gate = parse_gate(fail_on)
+    knowledge = knowledge_for_gate(gate)
     if command is not None:
         pattern = None if metric is None else user_pattern(metric, "--metric")
         experiment = Experiment(command, pattern, (tolerance or 0) / 100, timeout)
         _sweep(experiment, line_up(named, knowledge.releases), wheels, fresh, as_json)
         return
-    gate = parse_gate(fail_on)
     architectures = [parse_gpu(name) for text in arch for name in text.split(",")]
     arguments = context.meta[_COMPILER_ARGUMENTS]
     compiles = _compiles(sources, compile_commands, arguments, architectures)

@@ -17,7 +17,7 @@ from catalog.base.folders import has_mark
 from catalog.cli import common, comparison_options
 from catalog.cli.answers import answer_if_known, print_wrapped
 from catalog.cli.comparison_text import Style, print_comparisons
-from catalog.client.advisories import knowledge_at_hand
+from catalog.client.advisories import knowledge_at_hand, knowledge_for_gate
 from catalog.client.local_sources import FolderSource
 from catalog.client.providers import PROVIDERS
 from catalog.client.resolution import Resolved, resolve
@@ -141,7 +141,7 @@ def _diff_binaries(
             "A binary does not tell spills from the rest of the stack. Use `--fail-on stack`, or "
             "`ciq-catalog compare` on the sources."
         )
-    knowledge = knowledge_at_hand(may_ask=True)
+    knowledge = knowledge_for_gate(gate)
     before = side_of_path(old, knowledge, gpu, block)
     after = side_of_path(new, knowledge, gpu, block)
     comparison = compare_sides(before, after, gate, within_files=False, ignored=ignored)

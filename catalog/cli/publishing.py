@@ -7,6 +7,7 @@ import click
 
 from catalog.base import files, progress
 from catalog.base.addresses import without_secrets
+from catalog.base.errors import warn
 from catalog.cli import common
 from catalog.cli.advised import report_advisories, strict_option
 from catalog.schema.documents import decode_text
@@ -92,7 +93,8 @@ def withdraw_command(catalog: str, tag: str, reason: str | None, undo: bool, as_
     if reason is None and not undo:
         raise click.UsageError("Give --reason TEXT, or --undo.")
     if reason is not None and undo:
-        raise click.UsageError("Give --reason or --undo, not both.")
+        warn("--undo puts the release back, so --reason is not kept.")
+        reason = None
     tag = withdraw(catalog, tag, reason)
     if as_json:
         common.print_json({"tag": tag, "withdrawn": reason})

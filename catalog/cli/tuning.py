@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from catalog.base.errors import warn
 from catalog.cli import common
 from catalog.cli.advised import report_advisories, strict_option
 from catalog.cli.measuring_options import (
@@ -45,7 +46,7 @@ def _parse_parameters(
             raise click.BadParameter("write it as NAME=FIRST,SECOND")
         name, _, values = text.partition("=")
         if name in parameters:
-            raise click.BadParameter(f"{name} is given twice. List all its values in one.")
+            warn(f"{name} is given twice, and only the last counts. List all its values in one.")
         parameters[name] = [parse_value(value.strip()) for value in values.split(",")]
     return parameters
 

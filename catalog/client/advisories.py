@@ -5,6 +5,7 @@ and signature cover them, and whatever has fetched or mirrored a manifest has th
 """
 
 import os
+from collections.abc import Collection
 from functools import cache
 from typing import NamedTuple
 
@@ -63,6 +64,16 @@ def knowledge_at_hand(
     """
     reader = _AdvisoryReader(source, may_ask, refresh)
     for catalog in reader.unread:
+        warn(catalog.reason)
+    return reader.knowledge
+
+
+def knowledge_for_gate(gate: Collection[str]) -> Knowledge:
+    """The advisories for a comparison. If `gate` names them, no catalog may be missing."""
+    reader = _AdvisoryReader(None, may_ask=True, refresh=False)
+    for catalog in reader.unread:
+        if "advisories" in gate and not catalog.has_stand_in:
+            raise NotFoundError(f"`--fail-on advisories` cannot be checked. {catalog.reason}")
         warn(catalog.reason)
     return reader.knowledge
 

@@ -110,6 +110,8 @@ def test_every_option_of_tune_is_under_a_heading():
     assert "--launch" in sections["Time it on a GPU"] and "--seed" in sections["How to search"]
 
 
-def test_a_parameter_that_is_given_twice_is_refused():
-    twice = ["--parameter", "T=1,2", "--parameter", "T=4"]
-    assert "T is given twice" in cli("tune", RIDGE, *twice, "--plan-only", status=2).stderr
+def test_a_parameter_that_is_given_twice_draws_a_warning():
+    twice = ["--parameter", "TILE=1,2", "--parameter", "TILE=4"]
+    assert (
+        "TILE is given twice" in cli("tune", RIDGE, *twice, "--arch", "sm_90", "--plan-only").stderr
+    )

@@ -159,4 +159,5 @@ def test_a_pin_must_be_that_of_the_release_that_is_withdrawn(catalog):
 
 def test_undo_takes_no_reason():
     make_release("site")
-    assert "not both" in cli("withdraw", "site", TAG, "--undo", "--reason", "X", status=2).stderr
+    done = cli("withdraw", "site", TAG, "--undo", "--reason", "X")
+    assert "is not kept" in done.stderr and "is not withdrawn" in done.stdout

@@ -324,3 +324,11 @@ def test_an_advisory_that_needs_an_instruction_fails_the_gate_where_a_kernel_has
     cli(*command)
     failed = cli(*command, write("mapping.cu", mapping), status=1)
     assert "gains cluster-pointer-lost-stores (wrong code)" in failed.stdout
+
+
+def test_the_gate_on_advisories_needs_the_sites_catalog(two_builds, source, monkeypatch):
+    monkeypatch.setenv("CIQ_SEARCH_SPACES_DIR", "unmounted")
+    both = ["--with", "nvcc:13.3.73", "--with", "nvcc:13.5.37", "--arch", "sm_90"]
+    for command in (["diff", "old", "new"], ["compare", *both, source]):
+        assert "cannot be checked" in cli(*command, "--fail-on", "advisories", status=1).stderr
+    assert "unmounted" in cli("diff", "old", "new", "--fail-on", "registers").stderr
