@@ -76,6 +76,7 @@ class Job(Generic[Runnable]):
     earlier: EarlierWinners | None = None  # winners to confirm before any search
     unit: TranslationUnit | None = None  # the source, if the tuner compiles one
     command_arguments: Sequence[str] = ()  # of `tune`, if that command runs the job
+    seconds_after_baseline: float = 0  # for candidates, however long measuring the baseline took
 
     def identify(self, name: str, text: str, *former_texts: str) -> None:
         """Add a fact to the identity, with the texts that older journals may have for it."""
@@ -120,6 +121,9 @@ class Job(Generic[Runnable]):
         with self._started(output) as search:
             search.budget = budget or math.inf
             search.seconds = seconds or math.inf
+            if self.seconds_after_baseline:
+                earliest_end = search.baseline.seconds + self.seconds_after_baseline
+                search.seconds = max(search.seconds, earliest_end)
             if within_a_minute:
                 reserve = _COMPILES_TO_CONFIRM * search.baseline.values.get("compile-time", 0)
                 search.seconds = max(_USUAL_SECONDS - reserve, _FEWEST_SECONDS)

@@ -33,6 +33,8 @@ from catalog.tuner.tunables.kernel import depends_on_analysis
 
 DEFAULT_SECONDS = 60.0
 _FEWEST_SECONDS = 1.5  # in which a small kernel gets each control tried alone
+# Checking the baseline of a launch with large arrays can take all of that, and leave nothing tried.
+_SECONDS_AFTER_BASELINE = 1.0
 _SHARE_FOR_FLAGS = 0.25  # of the time of a file with several kernels
 _MOST_KERNELS_FOR_FLAGS = 6  # timed together; each holds a process on the GPU
 # A launch whose arrays are smaller hardly evicts other kernels' data from a large L2.
@@ -183,6 +185,7 @@ class Searches:
         if not _is_finished(output):
             options = replace(self._options, seconds=seconds, output=output)
             with open_job(options) as job:
+                job.seconds_after_baseline = _SECONDS_AFTER_BASELINE
                 if self._only_confirm:
                     job.earlier = EarlierWinners(earlier, SearchFurther.NEVER)
                 elif earlier:

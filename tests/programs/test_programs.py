@@ -209,6 +209,13 @@ def test_a_recipe_that_gains_next_to_nothing_is_dropped(heat):
     assert not list(Path("run/recipes").iterdir())
 
 
+def test_controls_are_tried_although_the_baseline_used_up_the_time(heat, monkeypatch):
+    monkeypatch.setattr("catalog.programs.searches._FEWEST_SECONDS", 0)
+    monkeypatch.setattr("catalog.programs.searches._SECONDS_AFTER_BASELINE", 600)
+    tune_program(heat, "--kernels", 1, "--seconds", 0.000001)
+    assert outcomes()[1]["react"]["controls"]
+
+
 def test_a_hint_goes_with_a_failed_replay_unless_the_kernel_differs_from_itself():
     Path(HINT_FILE).write_text("It has pointers.")
     crashed, unrepeatable = BaselineError("It crashed."), UnrepeatableError("Give a tolerance.")
