@@ -152,8 +152,10 @@ def _fit_of_build(advisory: Advisory, compiler: str, build: Number, releases: Re
     if advisory.fixed_in and build >= releases.first_build_with_fix(compiler, advisory.fixed_in):
         return _NO
     faulty = [releases.bounds(compiler, versions) for versions in advisory.builds]
-    found_right = [releases.sure_bounds(compiler, versions) for versions in advisory.unaffected]
-    unaffected = list(filter(None, found_right))
+    # Only builds that are surely meant can clear another, but any that may be meant raise a doubt.
+    maybe_right = [releases.bounds(compiler, versions) for versions in advisory.unaffected]
+    bounds_or_none = [releases.sure_bounds(compiler, versions) for versions in advisory.unaffected]
+    unaffected = list(filter(None, bounds_or_none))
     if any(first <= build <= last for first, last in unaffected):
         return _NO
     if any(first <= build <= last for first, last in faulty):
@@ -162,14 +164,14 @@ def _fit_of_build(advisory: Advisory, compiler: str, build: Number, releases: Re
     last_unaffected = max((last for _, last in unaffected if last < build), default=None)
     if last_faulty is None:
         # The fault may have begun anywhere after a build that was found right.
-        if last_unaffected is None:
+        if not any(first <= build for first, _ in maybe_right):
             return _NO
         return _possibly("it lies between a build that was found right and one that has the fault")
     if any(first > build for first, _ in faulty):
         return _possibly("it lies between builds that have the fault")
     if last_unaffected and last_unaffected > last_faulty:  # the fault was gone before this build
         return _NO
-    if advisory.fixed_in or any(first > build for first, _ in unaffected):
+    if advisory.fixed_in or any(last >= build for _, last in maybe_right):
         return _possibly("it lies between a build that has the fault and one that does not")
     # A crash or a slow kernel shows itself, so an old report of one is not held against a later
     # major version. Wrong code is silent, and stays possible until someone finds it fixed.

@@ -54,7 +54,7 @@ class Releases:
         return version in self._by_name
 
     def is_unknown_update(self, version: str) -> bool:
-        """Whether a version names a release, such as 12.8.7, that the table lacks."""
+        """Whether a version is like 12.8.7, for CUDA 12.8 Update 7, but is not in the table."""
         return version.count(".") == 2 and not is_build(version) and not self.is_release(version)
 
     def exact_build(self, compiler: str, version: str) -> str:

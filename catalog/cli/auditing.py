@@ -56,7 +56,7 @@ def audit_command(
     report = audit(
         paths,
         knowledge,
-        unread_catalogs=[Gap(catalog.location, catalog.reason) for catalog in unread],
+        unread_catalogs=[Gap(each.location, each.reason, is_catalog=True) for each in unread],
         gpu=gpu,
         ignored=ignore,
         recipes=recipes,

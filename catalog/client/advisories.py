@@ -69,7 +69,11 @@ def knowledge_at_hand(
 
 
 def knowledge_for_gate(gate: Collection[str]) -> Knowledge:
-    """The advisories for a comparison. If `gate` names them, no catalog may be missing."""
+    """The advisories for a comparison.
+
+    If `gate` names them, a catalog of which no release can be read is an error. An older or cached
+    release only draws a warning.
+    """
     reader = _AdvisoryReader(None, may_ask=True, refresh=False)
     for catalog in reader.unread:
         if "advisories" in gate and not catalog.has_stand_in:
@@ -164,7 +168,16 @@ class _AdvisoryReader:
         return latest if cached.reason_for_withdrawal(ask_source=True) else cached
 
     def _newest_in_folder(self, catalog: FolderSource) -> Resolved:
-        release = resolution.resolve("latest", catalog)
+        try:
+            release = resolution.resolve("latest", catalog)
+        except NoEntryError:  # only packs are left, which is fine unless releases were lost
+            for tag in catalog.lost_tags():
+                if not tags.is_pack(tag):
+                    raise NotFoundError(
+                        f"There is no {catalog.path(tag, MANIFEST)}. Restore it with "
+                        "`ciq-catalog mirror`."
+                    ) from None
+            raise
         for tag in catalog.lost_tags():
             if _is_later(tag, release):
                 lost = catalog.path(tag, MANIFEST)

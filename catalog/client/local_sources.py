@@ -94,11 +94,12 @@ class ArchiveSource(Source):
             raise VerificationError.listing(path, problems, "Make it with `mirror --archive`.")
 
     def tags(self) -> list[str]:
-        # A release that only the index lists is offered too, so that reading it fails aloud.
-        tags = set(self._index.tags)
+        tags = set()
         for path in self._archive.names:
             tag, _, name = path.partition("/")
-            if name == MANIFEST or (name == CHECKSUMS and may_be_foreign(tag)):
+            is_contents = name == MANIFEST or (name == CHECKSUMS and may_be_foreign(tag))
+            # A listed release that lost its manifest is offered too, so that reading it fails.
+            if is_contents or tag in self._index.tags:
                 tags.add(tag)
         return sorted(tags)
 

@@ -14,7 +14,7 @@ from catalog.inspection.host_sections import device_sections
 
 # "host" is a program, library, object or archive, "script" a compiler's wrapper, "thin" a thin
 # archive, "unopened" a packed file that may hold code but that an audit does not unpack, and
-# "blank" a file that has a binary's name and has lost its contents.
+# "blank" a file with a binary's name that is empty or starts with nothing but zeros.
 Kind = Literal["cubin", "fatbin", "ptx", "host", "script", "zip", "thin", "unopened", "blank"]
 
 HEAD_BYTES = 4096
@@ -26,8 +26,8 @@ _OTHER_ARCHIVE = re.compile(
     r"\.(tar|tgz|deb|rpm|7z|sif|tilebc|ltoir"
     r"|(tar|so(\.\d+)*|o|obj|a|lib|dll|exe|cubin|fatbin|ptx|whl|zip)\.(gz|bz2|xz|lzma|zst|lz4|br))$"
 )
-_LINKED_NAME = re.compile(r"\.(so(\.\d+)*|dll|pyd|exe)$")
-_UNLINKED_NAME = re.compile(r"\.(o|obj|a|lib)$")
+_LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|dll|pyd)$")
+_PLACEHOLDER_NAME = re.compile(r"\.(o|obj|a|lib|exe)$")
 _ZIP_MAGIC = b"PK\x03\x04"
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 _XZ_MAGIC = b"\xfd7zXZ\x00"
@@ -93,9 +93,9 @@ def kind_of(name: str, head: bytes) -> Kind | None:
 
 
 def _is_blank_binary(name: str, head: bytes) -> bool:
-    if _UNLINKED_NAME.search(name):  # builds make empty ones on purpose
+    if _PLACEHOLDER_NAME.search(name):  # builds and tests make empty ones on purpose
         return bool(head) and not any(head)
-    return bool(_LINKED_NAME.search(name)) and not any(head)
+    return bool(_LIBRARY_NAME.search(name)) and not any(head)
 
 
 def _is_compressed(head: bytes) -> bool:

@@ -78,6 +78,7 @@ class Gap(msgspec.Struct, frozen=True):
     path: str
     reason: str
     is_unknown_compiler: bool = False
+    is_catalog: bool = False  # `path` is a catalog of advisories, and not one of the audited files
 
 
 class RecipeResult(msgspec.Struct, kw_only=True):

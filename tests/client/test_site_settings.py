@@ -248,3 +248,15 @@ def test_an_archive_with_a_withdrawal_is_replaced():
     cli("withdraw", "site", NEXT_TAG, "--reason", "Wrong.")
     for _ in range(2):
         cli("mirror", "--archive", "site.zip", "--from", "site")
+
+
+def test_a_zip_of_one_release_with_its_catalogs_index_is_imported():
+    make_release("site")
+    make_release("site", NEXT_TAG)
+    cli("mirror", "--archive", "whole.zip", "--from", "site", "--all")
+    with zipfile.ZipFile("whole.zip") as whole, zipfile.ZipFile("one.zip", "w") as one:
+        for name in whole.namelist():
+            if not name.startswith(f"{TAG}/"):
+                one.writestr(name, whole.read(name))
+    cli("mirror", "copy", "--from", "one.zip")
+    assert Path("copy", NEXT_TAG, "manifest.json").exists()

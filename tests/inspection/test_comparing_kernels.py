@@ -15,7 +15,7 @@ from catalog.inspection.comparison.changes import compare_sides
 from catalog.inspection.comparison.pairing import pair_kernels
 from catalog.inspection.comparison.sides import KernelFigures, Side, occupancy_percent
 from catalog.inspection.lineup import line_up
-from tests.support import RIDGE, cli, cli_json
+from tests.support import RIDGE, cli, cli_json, open_unit
 from tests.support.advisories import advisory
 from tests.support.builds import write
 
@@ -302,6 +302,8 @@ def two_builds(source, compiler):
 def test_a_damaged_file_that_only_the_new_side_has_fails_a_gate(two_builds):
     write("old/docs-1.0.tar", "")
     write("new/docs-1.1.tar", "")
+    for folder in ("old", "new"):
+        Path(folder, "cut.zip").write_bytes(b"PK\x03\x04 and no more")
     cli(*two_builds)
     Path("new/extra.cubin").write_bytes(Path("k.cubin").read_bytes()[:700])
     assert "not read whole" in cli(*two_builds, status=1).stdout
@@ -324,6 +326,8 @@ def test_an_advisory_that_needs_an_instruction_fails_the_gate_where_a_kernel_has
     cli(*command)
     failed = cli(*command, write("mapping.cu", mapping), status=1)
     assert "gains cluster-pointer-lost-stores (wrong code)" in failed.stdout
+    write("mapping.ptx", open_unit("mapping.cu", "sm_90a").lower().input.module.text)
+    cli(*command, "mapping.ptx")  # the fault is not known to lie in ptxas
 
 
 def test_the_gate_on_advisories_needs_the_sites_catalog(two_builds, source, monkeypatch):
@@ -332,3 +336,10 @@ def test_the_gate_on_advisories_needs_the_sites_catalog(two_builds, source, monk
     for command in (["diff", "old", "new"], ["compare", *both, source]):
         assert "cannot be checked" in cli(*command, "--fail-on", "advisories", status=1).stderr
     assert "unmounted" in cli("diff", "old", "new", "--fail-on", "registers").stderr
+
+
+def test_a_catalog_that_a_saved_audit_lacked_is_no_unread_file(two_builds, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("CIQ_SEARCH_SPACES_DIR", "unmounted")
+        write("new.json", cli("audit", "new", "--json").stdout)
+    assert "unmounted" in cli("diff", "old", "new.json", "--fail-on", "registers").stdout

@@ -157,6 +157,14 @@ def test_a_folder_whose_newest_release_is_lost_is_a_gap(clean, site, monkeypatch
     assert cli_json(*clean, status=1)["gaps"] == [gap]
 
 
+def test_a_pack_does_not_excuse_the_loss_of_every_release(clean, site, monkeypatch):
+    make_release(site, "recipe-packs-2027.01.15")
+    for tag in (TAG, NEXT_TAG):
+        (site / tag / "manifest.json").unlink()
+    monkeypatch.setenv("CIQ_SEARCH_SPACES_DIR", str(site))
+    assert "Restore it" in cli_json(*clean, status=1)["gaps"][0]["reason"]
+
+
 def test_a_pack_does_not_excuse_a_prefix_that_matches_no_tag(clean, site, monkeypatch):
     make_release(site, "recipe-packs-2027.01.15")
     monkeypatch.setenv("CIQ_SEARCH_SPACES_DIR", str(site))
@@ -173,6 +181,7 @@ def test_a_blank_library_is_a_gap_but_a_builds_placeholders_are_not(assembled, a
     write("build/script.so", "INPUT(libk.so.1)")
     write("build/empty.a", "")
     write("build/empty.o", "")
+    write("build/empty.exe", "")
     assembled("13.3", "sm_80").rename("build/k.cubin")
     assert not audited("build").gaps
     blank = {"empty.so": b"", "zeros.o": bytes(9000), "zeros.so.1.2": bytes(9000)}

@@ -28,8 +28,8 @@ def side_of_path(path: Path, knowledge: Knowledge, gpu: str | None, block: int |
     for gap in report.gaps:
         file = _inside(gap.path, root)
         side.gaps.append(f"{file}: {gap.reason}" if file else gap.reason)
-        if not gap.is_unknown_compiler:
-            side.unread.append(gap.reason)
+        if not gap.is_unknown_compiler and not gap.is_catalog:
+            side.unread.append(gap.reason.replace(gap.path, "It"))
     if not side.kernels:
         for_gpu = f" for {gpu}" if gpu else ""
         raise InputError(

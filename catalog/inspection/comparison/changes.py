@@ -100,7 +100,7 @@ def compare_sides(
         comparison.reasons_to_fail.append("kernels are gone, and the new side was not read whole")
     # Reasons are counted and names are not, since a file's name often has its version in it.
     elif gate and Counter(new.unread) - Counter(old.unread):
-        comparison.reasons_to_fail.append("the new side has more files that were not read whole")
+        comparison.reasons_to_fail.append("the new side has a further file that was not read whole")
     if _ADVISORIES in gate and not new.is_known_to_advisories:
         comparison.reasons_to_fail.append("the advisories do not know the new compiler")
     return comparison

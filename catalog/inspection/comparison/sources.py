@@ -142,7 +142,10 @@ def _sighted_advisories(
     wanted = {}
     for match in knowledge.answer(compiler.name, compiler.build, compilation.architecture):
         is_sure_wrong_code = match.kind == "wrong-code" and match.certainty == "affected"
-        if is_sure_wrong_code and match.advisory.instructions:
+        # Given PTX, nvcc runs only its ptxas.
+        skips_front_end = compiler.name == "nvcc" and compilation.is_ptx
+        is_reached = not skips_front_end or match.advisory.stage == "ptxas"
+        if is_sure_wrong_code and is_reached and match.advisory.instructions:
             wanted[match.id] = match.advisory.instructions
     ptx = finder.runner.ptx(compiler, compilation) if wanted else None
     if ptx is None:
