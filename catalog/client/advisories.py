@@ -173,16 +173,11 @@ class _AdvisoryReader:
         except NoEntryError:  # only packs are left, which is fine unless releases were lost
             for tag in catalog.lost_tags():
                 if not tags.is_pack(tag):
-                    raise NotFoundError(
-                        f"There is no {catalog.path(tag, MANIFEST)}. Restore it with "
-                        "`ciq-catalog mirror`."
-                    ) from None
+                    raise NotFoundError(_lost_manifest(catalog, tag)) from None
             raise
         for tag in catalog.lost_tags():
             if _is_later(tag, release):
-                lost = catalog.path(tag, MANIFEST)
-                cause = f"there is no {lost}. Restore it with `ciq-catalog mirror`."
-                self._note_stand_in(catalog, cause)
+                self._note_stand_in(catalog, _lost_manifest(catalog, tag))
         return release
 
     def _note_stand_in(self, catalog: Source, cause: str) -> None:
@@ -192,6 +187,10 @@ class _AdvisoryReader:
     def _leave_out(self, location: str, error: CatalogError) -> None:
         reason = f"The advisories of {location} are left out. {error}"
         self.unread.append(UnreadCatalog(location, without_credentials(reason)))
+
+
+def _lost_manifest(catalog: FolderSource, tag: str) -> str:
+    return f"{catalog.path(tag, MANIFEST)} is missing. Restore it with `ciq-catalog mirror`."
 
 
 def _is_later(tag: str, release: Resolved) -> bool:

@@ -20,7 +20,6 @@ from catalog.controls.conflicts import Conflicts
 from catalog.controls.registry import definitions, describe, split_key, trusted
 from catalog.controls.standalone import SpaceCompiler
 from catalog.schema.documents import spell
-from catalog.schema.recipe import Scalar
 from catalog.schema.space import AdvisoryCopy, Control, StoredSpace, Value
 from catalog.schema.versions import minor_version, parse_architecture
 
@@ -144,7 +143,7 @@ class SearchSpace(StoredSpace, frozen=True, kw_only=True):
     ) -> list[Candidate]:
         if not isinstance(count, numbers.Integral) or count < 0:
             raise InputError(f"count is {count!r}. Give a whole number, 0 or more.")
-        offered = self._without_advised(self._drawable_settings(flags_only), architecture)
+        offered = self.without_advised(self._drawable_settings(flags_only), architecture)
         conflicts = Conflicts(self)
         generator = random.Random(seed)
         drawn: dict[Candidate, None] = {}  # a set that keeps its order
@@ -244,24 +243,22 @@ class SearchSpace(StoredSpace, frozen=True, kw_only=True):
                 offered.append([Setting(axis, value) for value in control.values])
         return offered
 
-    def _without_advised(
+    def without_advised(
         self, offered: list[list[Setting]], architecture: str | None
     ) -> list[list[Setting]]:
         """The settings that no build of this minor version is known to miscompile."""
+        knowledge = self._own_advisories()
+        compilers = {self.compiler: ".".join(self.compiler_build.split(".")[:2])}
         kept = []
         for settings in offered:
             safe = []
             for setting in settings:
-                if not self.has_advisory_on(setting.axis.name, setting.value, architecture):
+                controls = {setting.axis.name: setting.value}
+                if not knowledge.against(controls, compilers, architecture):
                     safe.append(setting)
             if safe:
                 kept.append(safe)
         return kept
-
-    def has_advisory_on(self, name: str, value: Scalar, architecture: str | None = None) -> bool:
-        """Whether a build of this minor version is known to miscompile with a control's value."""
-        compilers = {self.compiler: ".".join(self.compiler_build.split(".")[:2])}
-        return bool(self._own_advisories().against({name: value}, compilers, architecture))
 
     def _checked_value(self, key: str, choice: Any) -> Value | None:
         """The control's value that a user's choice means, or None to leave the control alone.

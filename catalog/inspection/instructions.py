@@ -155,10 +155,8 @@ class InstructionSearch:
             self._parsed_function(source, name) for source in self._sources_of(module, [name])
         ]
         parsed = [function for function in functions if function]
-        for function in parsed:
-            instructions = function.reachable_instructions()
-            if any(instruction.is_spelt(spelling) for instruction in instructions):
-                return True
+        if any(function.has_instruction([spelling]) for function in parsed):
+            return True
         is_all_read = parsed and len(parsed) == len(functions)
         if is_all_read and not any(
             function.may_have_instruction([spelling]) for function in parsed

@@ -216,6 +216,10 @@ class Function:
         functions = (self, *self.callees)
         if self.calls_other_files or any(function.unreadable_text for function in functions):
             return True
+        return self.has_instruction(spellings)
+
+    def has_instruction(self, spellings: Collection[str]) -> bool:
+        """Whether one of some instructions stands in its own code or in that of its callees."""
         for instruction in self.reachable_instructions():
             if any(instruction.is_spelt(spelling) for spelling in spellings):
                 return True

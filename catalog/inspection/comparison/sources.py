@@ -139,23 +139,21 @@ def _sighted_advisories(
 ) -> set[str]:
     """Search a compile's PTX for the instructions of the advisories that could fail a gate."""
     compiler = finder.compiler
+    skips_front_end = compiler.name == "nvcc" and compilation.is_ptx  # only its ptxas runs
     wanted = {}
     for match in knowledge.answer(compiler.name, compiler.build, compilation.architecture):
         is_sure_wrong_code = match.kind == "wrong-code" and match.certainty == "affected"
-        # Given PTX, nvcc runs only its ptxas.
-        skips_front_end = compiler.name == "nvcc" and compilation.is_ptx
         is_reached = not skips_front_end or match.advisory.stage == "ptxas"
         if is_sure_wrong_code and is_reached and match.advisory.instructions:
             wanted[match.id] = match.advisory.instructions
     ptx = finder.runner.ptx(compiler, compilation) if wanted else None
     if ptx is None:
         return set()
+    functions = Module(ptx).functions.values()
     sighted = set()
-    for function in Module(ptx).functions.values():
-        for instruction in function.instructions:
-            for advisory_id, spellings in wanted.items():
-                if any(map(instruction.is_spelt, spellings)):
-                    sighted.add(advisory_id)
+    for advisory_id, spellings in wanted.items():
+        if any(function.has_instruction(spellings) for function in functions):
+            sighted.add(advisory_id)
     return sighted
 
 

@@ -70,19 +70,19 @@ class FunctionTunable(Tunable[Candidate]):
         return Prepared(fingerprint, {}, complete)
 
     def domain(self) -> Domain:
-        dimensions = parameter_dimensions(self.parameters)
+        offered = []
         for control in self.space.controls:
             definition = definitions()[control.name]
             if self.flags_only and definition.edits_ptx:
                 continue
             if self.usage.reaches_compiler(definition):
                 values = definition.distinct_values(control)
-                safe = [
-                    value for value in values if not self.space.has_advisory_on(control.name, value)
-                ]
-                dimensions.append(Dimension(Axis("control", control.name), tuple(safe)))
-        with_values = [dimension for dimension in dimensions if dimension.values]
-        return Domain(with_values, Conflicts(self.space))
+                offered.append(Dimension(Axis("control", control.name), values).settings)
+        dimensions = [each for each in parameter_dimensions(self.parameters) if each.values]
+        for settings in self.space.without_advised(offered, architecture=None):
+            safe_values = tuple(setting.value for setting in settings)
+            dimensions.append(Dimension(settings[0].axis, safe_values))
+        return Domain(dimensions, Conflicts(self.space))
 
     def recipe(self, candidate: Candidate) -> Recipe:
         tool = Tool(self.space.compiler, self.space.compiler_build)
