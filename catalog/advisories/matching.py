@@ -154,14 +154,13 @@ def _fit_of_build(advisory: Advisory, compiler: str, build: Number, releases: Re
     faulty = [releases.bounds(compiler, versions) for versions in advisory.builds]
     # Only builds that are surely meant can clear another, but any that may be meant raise a doubt.
     maybe_right = [releases.bounds(compiler, versions) for versions in advisory.unaffected]
-    bounds_or_none = [releases.sure_bounds(compiler, versions) for versions in advisory.unaffected]
-    unaffected = list(filter(None, bounds_or_none))
-    if any(first <= build <= last for first, last in unaffected):
+    surely_right = [releases.sure_bounds(compiler, versions) for versions in advisory.unaffected]
+    if any(first <= build <= last for first, last in surely_right):
         return _NO
     if any(first <= build <= last for first, last in faulty):
         return _YES
     last_faulty = max((last for _, last in faulty if last < build), default=None)
-    last_unaffected = max((last for _, last in unaffected if last < build), default=None)
+    last_right = max((last for first, last in surely_right if first <= last < build), default=None)
     if last_faulty is None:
         # The fault may have begun anywhere after a build that was found right.
         if not any(first <= build for first, _ in maybe_right):
@@ -169,7 +168,7 @@ def _fit_of_build(advisory: Advisory, compiler: str, build: Number, releases: Re
         return _possibly("it lies between a build that was found right and one that has the fault")
     if any(first > build for first, _ in faulty):
         return _possibly("it lies between builds that have the fault")
-    if last_unaffected and last_unaffected > last_faulty:  # the fault was gone before this build
+    if last_right and last_right > last_faulty:  # the fault was gone before this build
         return _NO
     if advisory.fixed_in or any(last >= build for _, last in maybe_right):
         return _possibly("it lies between a build that has the fault and one that does not")

@@ -78,13 +78,19 @@ class Releases:
         has_listed_builds = self.is_release(fixed_in) and bool(self.builds_of(compiler, fixed_in))
         return highest if has_listed_builds else lowest
 
-    def sure_bounds(self, compiler: str, versions: str) -> tuple[Number, Number] | None:
-        """Like `bounds`, for only the builds that are surely meant. None if that cannot be told."""
-        first, _, last = versions.partition("..")
-        if self.is_unknown_update(first) or self.is_unknown_update(last):
-            return None
+    def sure_bounds(self, compiler: str, versions: str) -> tuple[Number, Number]:
+        """Like `bounds`, for only the builds that are surely meant.
+
+        If there are none, the first number is above the last.
+        """
+        first, is_range, last = versions.partition("..")
+        last = last if is_range else first
         lowest, highest = self.bounds(compiler, versions)
-        return (self.first_build_with_fix(compiler, first) if first else lowest), highest
+        if first:
+            lowest = self.first_build_with_fix(compiler, first)
+        if self.is_unknown_update(last):
+            highest = self.bounds(compiler, last)[0]
+        return lowest, highest
 
     def bounds(self, compiler: str, versions: str) -> tuple[Number, Number]:
         """The first and the last build number that a version or a range `A..B` may take in."""

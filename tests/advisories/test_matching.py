@@ -41,6 +41,11 @@ NONE = "none known"
         ({"builds": ("13.2..13.3",), "unaffected": ("13.3.9",)}, {"13.3.73": "affected"}),
         ({"builds": ("13.2",), "unaffected": ("13.3.9..",)}, {"13.3.73": "possibly"}),
         ({"builds": ("13.3",), "unaffected": ("12.8.7",)}, {"13.0": "possibly", "12.6": NONE}),
+        (
+            {"builds": ("13.3",), "unaffected": ("12.0..12.8.7",)},
+            {"12.6": NONE, "12.8": "possibly"},
+        ),
+        ({"kind": "crash", "unaffected": ("13.3.9",)}, {"13.0": "possibly", "13.4": NONE}),
         ({"kind": "crash"}, {"12.9": "possibly", "13.0": NONE}),
         ({"condition": "with -G"}, {"12.8.93": "possibly"}),
         ({"withdrawn": "It was the program's fault."}, {"12.8.93": NONE}),
