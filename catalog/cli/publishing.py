@@ -99,7 +99,7 @@ def withdraw_command(catalog: str, tag: str, reason: str | None, undo: bool, as_
     if as_json:
         common.print_json({"tag": tag, "withdrawn": reason})
     else:
-        click.echo(f"{tag} is {'not ' if undo else ''}withdrawn.")
+        click.echo(f"{tag} is {'no longer ' if undo else ''}withdrawn.")
 
 
 @click.command("pack")

@@ -7,7 +7,7 @@ from catalog.base import files, limits
 from catalog.base.errors import MissingFileError, VerificationError, warn
 from catalog.client.source import Consumer, Source, T
 from catalog.schema.manifest import CHECKSUMS, INDEX, MANIFEST, Index, parse_manifest
-from catalog.schema.tags import is_safe_name, may_be_foreign, prefix_of
+from catalog.schema.tags import in_order, is_safe_name, may_be_foreign
 from catalog.schema.withdrawal import Withdrawal
 
 
@@ -52,8 +52,8 @@ class FolderSource(Source):
 
         if self.is_one_release:
             return []
-        dated = [folder.name for folder in self.root.glob("*/") if prefix_of(folder.name)]
-        expected = sorted({*indexed_tags(self.root), *dated})
+        folder_names = [folder.name for folder in self.root.glob("*/")]
+        expected = sorted({*indexed_tags(self.root), *in_order(folder_names, self.tag_prefix)})
         lost = [tag for tag in expected if contents_name(self.root / tag) is None]
         withdrawals = self.withdrawals() if lost else {}
         return [tag for tag in lost if not withdrawals.get(tag, Withdrawal()).reason]
@@ -102,6 +102,10 @@ class ArchiveSource(Source):
             if is_contents or tag in self._index.tags:
                 tags.add(tag)
         return sorted(tags)
+
+    def absent_tags(self) -> list[str]:
+        """The tags that the index lists, but of which the archive has no file."""
+        return sorted(set(self._index.tags) - set(self.tags()))
 
     def withdrawals(self) -> dict[str, Withdrawal]:
         return self._index.withdrawals or {}

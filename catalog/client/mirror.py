@@ -18,6 +18,7 @@ from catalog.base.errors import CatalogError, MissingFileError, VerificationErro
 from catalog.client import resolution
 from catalog.client.inventory import Inventory, ListedFile, take_inventory
 from catalog.client.latest import latest_tag
+from catalog.client.local_sources import ArchiveSource
 from catalog.client.source import Source
 from catalog.release import folder, pruning, signing, withdrawals
 from catalog.schema import tags
@@ -58,6 +59,8 @@ class Mirror:
     def updating(self) -> Iterator["Mirror"]:
         """Enclose an update: new files get the folder's permissions, and the index is rewritten."""
         folder.require_catalog_folder(self.root)
+        if self._key:
+            signing.require_key(self._key)
         with files.as_open_as(self.root):
             if folder.tags_in(self.root):
                 folder.update_index(self.root)  # an earlier run may have been killed
@@ -75,6 +78,11 @@ class Mirror:
         implies_all = source.kind == "archive" or source.is_one_release
         if not implies_all and not everything:
             return ["latest"]
+        if isinstance(source, ArchiveSource) and (absent := source.absent_tags()):
+            warn(
+                f"{source.location} lacks {', '.join(absent)}, which its index lists. Unless that "
+                "is meant, make or copy the archive again."
+            )
         offered = sorted(source.tags())
         if not implies_all:
             offered = tags.spaces_then_packs(offered, source.tag_prefix)

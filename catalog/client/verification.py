@@ -7,11 +7,12 @@ import msgspec
 from catalog.base import files, settings
 from catalog.base.errors import CatalogError, VerificationError
 from catalog.client import trust
+from catalog.client.local_sources import ArchiveSource
 from catalog.client.mirror import mirror_release
 from catalog.client.source import Source
 from catalog.release import folder, withdrawals
 from catalog.schema.advisories import check_data_in
-from catalog.schema.manifest import signature_of
+from catalog.schema.manifest import INDEX, signature_of
 from catalog.schema.tags import spaces_then_packs
 from catalog.schema.versions import natural_key
 
@@ -29,14 +30,27 @@ class Verified(msgspec.Struct, frozen=True):
 
 def check_folder(path: Path) -> list[Verified]:
     """Verify a release folder, or every release of a catalog folder, where it lies."""
-    return [_describe(release, _signer(release)) for release in folder.open_catalog(path)]
+    verified = []
+    errors = []
+    for release in folder.open_catalog(path):
+        try:
+            verified.append(_describe(release, _signer(release)))
+        except CatalogError as error:
+            errors.append(error)
+    if len(errors) > 1:
+        raise VerificationError.listing(path, list(map(str, errors)), "Mend each of them.")
+    if errors:
+        raise errors[0]
+    return verified
 
 
 def check_source(source: Source) -> list[Verified]:
     """Mirror each release into a scratch folder and verify it. All problems are raised at once."""
     offered = spaces_then_packs(source.tags()) if source.kind == "github" else source.tags()
     verified = []
-    problems = [] if offered else ["it holds no release"]
+    problems = [] if offered else ["it holds no release at its top level"]
+    if isinstance(source, ArchiveSource):
+        problems += [f"{INDEX} lists {tag}, which is missing" for tag in source.absent_tags()]
     for tag in sorted(offered, key=natural_key):
         with files.scratch_folder() as scratch:
             try:

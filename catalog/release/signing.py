@@ -19,12 +19,16 @@ from catalog.schema.manifest import signature_of
 NAMESPACE = "ciq-catalog"
 
 
-def sign(contents: Path, key: Path) -> Path:
-    """Sign a release's table of contents, unless this key has already, and return the signature."""
+def require_key(key: Path) -> None:
     if not key.is_file():
         raise MissingFileError(
             f"There is no key at {key}. `ssh-keygen -t ed25519 -f KEY` makes one."
         )
+
+
+def sign(contents: Path, key: Path) -> Path:
+    """Sign a release's table of contents, unless this key has already, and return the signature."""
+    require_key(key)
     signature = contents.with_name(signature_of(contents.name))
     if _is_signed_by(key, contents, signature):
         return signature

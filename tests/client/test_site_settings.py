@@ -258,5 +258,11 @@ def test_a_zip_of_one_release_with_its_catalogs_index_is_imported():
         for name in whole.namelist():
             if not name.startswith(f"{TAG}/"):
                 one.writestr(name, whole.read(name))
-    cli("mirror", "copy", "--from", "one.zip")
+    assert f"lacks {TAG}" in cli("mirror", "copy", "--from", "one.zip").stderr
     assert Path("copy", NEXT_TAG, "manifest.json").exists()
+    assert f"{TAG}, which is missing" in cli("verify", "one.zip", status=1).stderr
+
+
+def test_a_missing_key_stops_a_mirror_before_it_copies():
+    done = cli("mirror", "copy", "--from", make_release("site"), "--sign", "absent", status=1)
+    assert "There is no key" in done.stderr and not list(Path().glob("copy/*"))

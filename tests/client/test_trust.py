@@ -110,3 +110,11 @@ def test_signing_again_warns_of_a_changed_release_and_of_an_untrusted_key(keys, 
     assert not cli("sign", folder, "--key", "site key").stderr
     edit_manifest(folder, lambda manifest: manifest.update(generated_at="2025-05-01T00:00:00Z"))
     assert "changed after signing" in cli("sign", folder, "--key", "site key").stderr
+
+
+def test_verify_names_every_release_that_is_not_trusted(keys, monkeypatch):
+    for tag in (TAG, NEXT_TAG):
+        make_release("site", tag)
+    monkeypatch.setenv("CIQ_TRUSTED_KEYS", keys)
+    complaint = cli("verify", "site", status=1).stderr
+    assert TAG in complaint and NEXT_TAG in complaint

@@ -160,4 +160,4 @@ def test_a_pin_must_be_that_of_the_release_that_is_withdrawn(catalog):
 def test_undo_takes_no_reason():
     make_release("site")
     done = cli("withdraw", "site", TAG, "--undo", "--reason", "X")
-    assert "is not kept" in done.stderr and "is not withdrawn" in done.stdout
+    assert "is not kept" in done.stderr and "is no longer withdrawn" in done.stdout
