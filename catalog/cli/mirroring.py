@@ -12,6 +12,7 @@ from catalog.base import files, progress, settings
 from catalog.base.errors import InputError
 from catalog.cli import common
 from catalog.client.cache import Cache, Usage
+from catalog.client.dropped_advisories import warning_of_dropped_advisories
 from catalog.client.locate import configured_source, named_source
 from catalog.client.mirror import Mirror, Mirrored
 from catalog.client.verification import check_folder, check_source
@@ -95,6 +96,7 @@ def mirror_command(
     source = named_source(origin) if origin else configured_source()
     with (
         files.scratch_folder() as scratch,
+        warning_of_dropped_advisories(root or scratch),
         Mirror((root or scratch).absolute(), key, require_signature).updating() as mirror,
     ):
         for request in requests or mirror.chosen_tags(source, everything, keep):

@@ -13,7 +13,14 @@ from catalog.advisories.copies import from_copies
 from catalog.advisories.knowledge import Answer, Knowledge
 from catalog.base import settings
 from catalog.base.addresses import without_credentials
-from catalog.base.errors import CatalogError, NetworkError, NoEntryError, NotFoundError, warn
+from catalog.base.errors import (
+    CatalogError,
+    NetworkError,
+    NoEntryError,
+    NotFoundError,
+    VerificationError,
+    warn,
+)
 from catalog.client import resolution
 from catalog.client.cache import Cache
 from catalog.client.local_sources import FolderSource, bundle
@@ -51,7 +58,7 @@ class UnreadCatalog(NamedTuple):
 
     location: str
     reason: str
-    has_stand_in: bool = False  # whether an earlier or cached release of it was read instead
+    is_cached: bool = False  # whether a release of it was read from the cache instead
 
 
 def knowledge_at_hand(
@@ -71,12 +78,13 @@ def knowledge_at_hand(
 def knowledge_for_gate(gate: Collection[str]) -> Knowledge:
     """The advisories for a comparison.
 
-    If `gate` names them, a catalog of which no release can be read is an error. An older or cached
-    release only draws a warning.
+    If `gate` names them, a server is asked anew, and it is an error if the newest release of a
+    catalog cannot be read.
     """
-    reader = _AdvisoryReader(None, may_ask=True, refresh=False)
+    is_gated = "advisories" in gate
+    reader = _AdvisoryReader(None, may_ask=True, refresh=is_gated)
     for catalog in reader.unread:
-        if "advisories" in gate and not catalog.has_stand_in:
+        if is_gated:
             raise NotFoundError(f"`--fail-on advisories` cannot be checked. {catalog.reason}")
         warn(catalog.reason)
     return reader.knowledge
@@ -89,7 +97,7 @@ def newest_knowledge() -> tuple[Knowledge, list[UnreadCatalog]]:
     """
     reader = _AdvisoryReader(None, may_ask=True, refresh=True)
     for catalog in reader.unread:
-        if settings.site_only() and not catalog.has_stand_in:
+        if settings.site_only() and not catalog.is_cached:
             raise NotFoundError(
                 "Under CIQ_SITE_ONLY, there is no answer without the site's catalog. "
                 f"{catalog.reason}"
@@ -158,11 +166,14 @@ class _AdvisoryReader:
             cached = _newest_in_cache(catalog)
             if cached is None:
                 raise
-            self._note_stand_in(catalog, f"{catalog.location} was not reached. {error}")
+            self._note_outdated(catalog, f"{catalog.location} was not reached. {error}")
             return cached
         # A pinned fetch may have cached a later release. A cache that cannot be written may instead
         # lack the latest, or the news of a withdrawal.
-        cached = _newest_in_cache(catalog)
+        try:
+            cached = _newest_in_cache(catalog)
+        except VerificationError:  # it may also keep a signature by a key that was since retired
+            return latest
         if cached is None or not _is_later(cached.manifest.tag, latest):
             return latest
         return latest if cached.reason_for_withdrawal(ask_source=True) else cached
@@ -177,12 +188,12 @@ class _AdvisoryReader:
             raise
         for tag in catalog.lost_tags():
             if _is_later(tag, release):
-                self._note_stand_in(catalog, _lost_manifest(catalog, tag))
+                self._note_outdated(catalog, _lost_manifest(catalog, tag))
         return release
 
-    def _note_stand_in(self, catalog: Source, cause: str) -> None:
+    def _note_outdated(self, catalog: Source, cause: str) -> None:
         reason = without_credentials(f"Newer advisories may be missing: {cause}")
-        self.unread.append(UnreadCatalog(catalog.location, reason, has_stand_in=True))
+        self.unread.append(UnreadCatalog(catalog.location, reason, is_cached=catalog.is_remote))
 
     def _leave_out(self, location: str, error: CatalogError) -> None:
         reason = f"The advisories of {location} are left out. {error}"

@@ -21,10 +21,12 @@ from catalog.inspection.walking import Item, Opener, Tree, shown
 from catalog.schema.versions import natural_key
 
 _STRAY_CODE = "Some device code is held as data, where cuobjdump does not look."
+_LEFT_TO_THE_DRIVER = "it is PTX, which the driver will compile"
 _WHY_UNOPENED = {
     "unopened": "Files of this kind are not opened. If it is packed, unpack it.",
     "thin": "A thin archive only names its objects. Audit those: `ar t` lists them.",
     "blank": "It is not a binary, but empty or zero-filled. Build or copy it again.",
+    "pointer": "It is not a binary, but a Git LFS pointer. Run `git lfs pull`.",
 }
 
 
@@ -214,7 +216,7 @@ def _unknown_compiler_gaps(device_code: DeviceCode, uncompiled: list[DeviceModul
     for module in device_code.modules:
         cause = module.why_ptxas_is_unknown if module.code.is_selected else None
         if module in uncompiled and module.code.form == "ptx":
-            cause = "it is PTX, which the driver will compile"
+            cause = _LEFT_TO_THE_DRIVER
             if not module.code.built_by:
                 cause += ", and it does not say which front end wrote it"
         elif module in uncompiled:
@@ -224,8 +226,13 @@ def _unknown_compiler_gaps(device_code: DeviceCode, uncompiled: list[DeviceModul
     gaps = []
     for cause, architectures in causes.items():
         listed = ", ".join(sorted(architectures, key=natural_key))
-        reason = f"The compiler of code for {listed} is unknown: {cause}."
-        gaps.append(Gap(device_code.name, reason, is_unknown_compiler=True))
+        gap = Gap(
+            device_code.name,
+            f"The compiler of code for {listed} is unknown: {cause}.",
+            is_unknown_compiler=True,
+            names_the_compiler=cause == _LEFT_TO_THE_DRIVER,
+        )
+        gaps.append(gap)
     return gaps
 
 

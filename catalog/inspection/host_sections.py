@@ -14,6 +14,7 @@ _ELF_HEADER_BYTES = 64
 # From the header: the offset of the table of sections, its rows, and the row of their names.
 _SECTION_TABLE = struct.Struct("<40xQ12xHH")
 _SECTION = struct.Struct("<II16xQQI20x")  # its name, type, offset, size and link
+_STRING_TABLE = 3  # the type of the section that holds the names
 _NO_BITS = 8  # the type of a section with no content, as in a file of debug symbols
 _INDEX_IS_ELSEWHERE = 0xFFFF  # ELF's SHN_XINDEX
 _ARCHIVE = b"!<arch>\n"
@@ -75,7 +76,9 @@ def _sections_in(stream: BinaryIO, elf: range) -> Iterator[range]:
     rows = list(_SECTION.iter_unpack(_read(stream, elf, table_offset, count * _SECTION.size)))
     if names_index >= len(rows):
         raise DamagedHostFileError
-    _, _, names_offset, names_size, _ = rows[names_index]
+    _, names_kind, names_offset, names_size, _ = rows[names_index]
+    if names_index and names_kind != _STRING_TABLE:  # as after a copy that left its end as zeros
+        raise DamagedHostFileError
     names = _read(stream, elf, names_offset, names_size)
     for name_offset, kind, offset, size, _ in rows:
         if size and kind != _NO_BITS and names.startswith(_DEVICE_SECTIONS, name_offset):

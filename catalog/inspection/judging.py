@@ -230,7 +230,7 @@ class Judge:
     def _check_coverage(self, answer: Answer, path: str) -> None:
         if not answer.is_covered:
             reason = f"The advisories do not know version {answer.version}, so they may lack some."
-            self.gaps.append(Gap(path, reason, is_unknown_compiler=True))
+            self.gaps.append(Gap(path, reason, is_unknown_compiler=True, names_the_compiler=True))
 
     def _record(
         self,

@@ -12,10 +12,18 @@ from catalog.base import limits
 from catalog.base.errors import InputError
 from catalog.inspection.host_sections import device_sections
 
-# "host" is a program, library, object or archive, "script" a compiler's wrapper, "thin" a thin
-# archive, "unopened" a packed file that may hold code but that an audit does not unpack, and
-# "blank" a file with a binary's name that is empty or starts with nothing but zeros.
-Kind = Literal["cubin", "fatbin", "ptx", "host", "script", "zip", "thin", "unopened", "blank"]
+Kind = Literal[
+    "cubin",
+    "fatbin",
+    "ptx",
+    "host",  # a program, library, object or archive
+    "script",  # a compiler's wrapper
+    "zip",
+    "thin",  # a thin archive
+    "unopened",  # a packed file that may hold code, but that an audit does not unpack
+    "blank",  # a file with a binary's name that starts with only zeros, or an empty library
+    "pointer",  # what Git LFS leaves in place of a binary that it has not fetched
+]
 
 HEAD_BYTES = 4096
 _CUBIN_HEADER = rb"\x7fELF[\x01\x02]\x01\x01.{11}\xbe\x00"  # 190 is the ELF machine of CUDA
@@ -28,6 +36,8 @@ _OTHER_ARCHIVE = re.compile(
 )
 _LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|dll|pyd)$")
 _PLACEHOLDER_NAME = re.compile(r"\.(o|obj|a|lib|exe)$")
+_DEBIAN_PACKAGE = b"!<arch>\ndebian-binary"
+_GIT_LFS_POINTER = b"version https://git-lfs."
 _ZIP_MAGIC = b"PK\x03\x04"
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 _XZ_MAGIC = b"\xfd7zXZ\x00"
@@ -68,6 +78,8 @@ def kind_of(name: str, head: bytes) -> Kind | None:
         return "cubin"
     if head.startswith(_FATBIN_MAGIC):
         return "fatbin"
+    if head.startswith(_DEBIAN_PACKAGE):  # an `ar` archive, but not of objects
+        return "unopened"
     if head.startswith(_HOST_MAGICS):
         return "host"
     is_zipapp = head.startswith(b"#!") and _ZIP_MAGIC in head
@@ -75,6 +87,9 @@ def kind_of(name: str, head: bytes) -> Kind | None:
         return "zip"
     if _is_blank_binary(name, head):
         return "blank"
+    has_binary_name = _LIBRARY_NAME.search(name) or _PLACEHOLDER_NAME.search(name)
+    if has_binary_name and head.startswith(_GIT_LFS_POINTER):
+        return "pointer"
     if head.startswith(b"!<thin>\n"):
         return "thin"
     if _OTHER_ARCHIVE.search(name):

@@ -79,6 +79,7 @@ class Gap(msgspec.Struct, frozen=True):
     reason: str
     is_unknown_compiler: bool = False
     is_catalog: bool = False  # `path` is a catalog of advisories, and not one of the audited files
+    names_the_compiler: bool = False  # `reason` says which it is: a certain version, or the driver
 
 
 class RecipeResult(msgspec.Struct, kw_only=True):

@@ -5,6 +5,7 @@ from pathlib import Path
 from catalog.base import files, limits
 from catalog.base.errors import InputError, NotFoundError
 from catalog.client import trust
+from catalog.client.dropped_advisories import warning_of_dropped_advisories
 from catalog.client.inventory import table_of_contents
 from catalog.client.local_sources import FolderSource
 from catalog.client.locate import named_source
@@ -48,7 +49,7 @@ def _withdraw_in_folder(root: Path, tag: str, reason: str | None) -> None:
     present_tags = folder.tags_in(root)
     if tag not in present_tags and not withdrawals.of_release(root, tag).revision:
         raise NotFoundError(f"{root} has no release {tag}. It has {', '.join(present_tags[-10:])}.")
-    with files.as_open_as(root):
+    with files.as_open_as(root), warning_of_dropped_advisories(root):
         folder.require_catalog_folder(root)
         withdrawals.decide(root, tag, reason)
         folder.update_index(root)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from catalog import CatalogWarning
-from catalog.client.advisories import newest_knowledge
+from catalog.client.advisories import bundled_data, newest_knowledge
 from catalog.client.cache import Cache
 from catalog.client.resolution import resolve
 from tests.support import NEXT_TAG, ROOT, TAG, cli, cli_json, make_release, script
@@ -157,6 +157,53 @@ def test_a_folder_whose_newest_release_is_lost_is_a_gap(clean, site, monkeypatch
     assert cli_json(*clean, status=1)["gaps"] == [gap]
 
 
+def test_a_lost_release_stops_a_gate_and_an_audit_of_the_site_alone(clean, site, monkeypatch):
+    monkeypatch.setenv("CIQ_SEARCH_SPACES_DIR", str(site))
+    shutil.rmtree(site / NEXT_TAG)
+    cubin = clean[1]
+    assert NEXT_TAG in cli("diff", cubin, cubin, "--fail-on", "advisories", status=1).stderr
+    monkeypatch.setenv("CIQ_SITE_ONLY", "1")
+    assert NEXT_TAG in cli("audit", cubin, status=1).stderr
+
+
+def test_a_gate_on_advisories_asks_the_server_each_time(site, server, assembled, monkeypatch):
+    builds = [assembled(version, "sm_80") for version in ("12.9", "13.3")]
+    ignored = [f"--ignore={each.id}" for each in bundled_data().advisories]
+    gate = ["diff", *builds, "--fail-on", "advisories", *ignored]
+    cli("withdraw", site, NEXT_TAG, "--reason", "Not yet.")
+    cli(*gate)
+    cli("withdraw", site, NEXT_TAG, "--undo")
+    assert "gains levels" in cli(*gate, status=1).stdout
+
+    refuse_all(server)
+    assert "cannot be checked" in cli(*gate, "--ignore=levels", status=1).stderr
+    monkeypatch.setenv("CIQ_OFFLINE", "1")
+    cli(*gate, "--ignore=levels")
+
+
+def test_a_read_only_caches_unsigned_release_does_not_hide_a_signed_one(site, server, monkeypatch):
+    resolve(TAG)
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "key"], check=True)
+    cli("sign", site, "--key", "key")
+    monkeypatch.setenv("CIQ_TRUSTED_KEYS", str(write("keys", f"a {Path('key.pub').read_text()}")))
+    monkeypatch.setattr(Cache, "_store_if_writable", lambda *_: None)
+    knowledge, unread = newest_knowledge()
+    assert "levels" in [each.id for each in knowledge.advisories] and not unread
+
+
+def test_a_site_is_told_when_its_advisory_stops_counting(site):
+    dropped = f"These advisories of {NEXT_TAG} no longer count"
+    assert dropped in cli("withdraw", site, NEXT_TAG, "--reason", "Slow.").stderr
+    assert not cli("withdraw", site, NEXT_TAG, "--undo").stderr
+    for start, tag, is_dropped in (
+        (NEXT_TAG, "search-spaces-2099.01.01", False),
+        (TAG, "search-spaces-2099.02.01", True),
+    ):
+        cli("build", "empty.toml", "--from", site / start, "--tag", tag, "-o", "upstream")
+        imported = cli("mirror", site, "--from", "upstream", "--keep", 3)
+        assert (": levels. To keep them" in imported.stderr) == is_dropped
+
+
 def test_a_pack_does_not_excuse_the_loss_of_every_release(clean, site, monkeypatch):
     make_release(site, "recipe-packs-2027.01.15")
     for tag in (TAG, NEXT_TAG):
@@ -173,6 +220,7 @@ def test_a_pack_does_not_excuse_a_prefix_that_matches_no_tag(clean, site, monkey
 
     make_release("packs", "recipe-packs-2027.01.15")
     make_release("packs", "v1.0")
+    Path("packs/backup-2027.02.01").mkdir()
     monkeypatch.setenv("CIQ_SEARCH_SPACES_DIR", "packs")
     cli(*clean)
 
@@ -188,6 +236,17 @@ def test_a_blank_library_is_a_gap_but_a_builds_placeholders_are_not(assembled, a
     for name, content in blank.items():
         Path("build", name).write_bytes(content)
     assert [Path(gap.path).name for gap in audited("build").gaps] == list(blank)
+
+
+def test_a_package_a_pointer_and_a_half_copied_object_are_gaps(built, audited):
+    whole = built("13.3", "-c", "-arch=sm_90").read_bytes()
+    write("debian-binary", "2.0")
+    write("build/libk.so", "version https://git-lfs.github.com/spec/v1")
+    write("build/picture.png", "version https://git-lfs.github.com/spec/v1")
+    subprocess.run(["ar", "qc", "build/k.deb", "debian-binary"], check=True)
+    Path("build/half.o").write_bytes(whole[:1000].ljust(len(whole), b"\0"))
+    Path("build/whole.o").write_bytes(whole)
+    assert [Path(gap.path).name for gap in audited("build").gaps] == ["half.o", "k.deb", "libk.so"]
 
 
 def test_a_zip_behind_a_shebang_is_opened(assembled, audited):

@@ -1,0 +1,48 @@
+"""Warn when a change to a catalog folder makes some of its advisories stop counting.
+
+Clients read only the latest release. So importing a newer one, or withdrawing it, can take away the
+advisories that a site has added.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from catalog.base import files, settings
+from catalog.base.errors import CatalogError, warn
+from catalog.client.advisories import bundled_data
+from catalog.release import folder, withdrawals
+from catalog.schema import tags
+from catalog.schema.advisories import AdvisoryData, data_in
+from catalog.schema.manifest import MANIFEST, Manifest, parse_manifest
+
+
+@contextmanager
+def warning_of_dropped_advisories(root: Path) -> Iterator[None]:
+    """Enclose a change to the catalog folder at `root`."""
+    before = _latest_manifest(root)
+    yield
+    after = _latest_manifest(root)
+    if before is None or after is None or before.tag == after.tag:
+        return
+    with suppress(CatalogError):  # `verify` and every audit report advisories that are unreadable
+        dropped = _ids(data_in(before)) - _ids(data_in(after))
+        dropped -= _ids(bundled_data())
+        if dropped:
+            warn(
+                f"These advisories of {before.tag} no longer count, since the latest release is "
+                f"now {after.tag}: {', '.join(sorted(dropped))}. To keep them, build their "
+                "catalog.toml again with `--from latest`, under a later tag."
+            )
+
+
+def _latest_manifest(root: Path) -> Manifest | None:
+    with suppress(CatalogError):  # the change may be the very repair of a damaged release
+        for tag in reversed(tags.in_order(folder.tags_in(root), settings.tag_prefix())):
+            if withdrawals.of_release(root, tag).reason is None:
+                return parse_manifest(files.read_bytes(root / tag / MANIFEST))
+    return None
+
+
+def _ids(data: AdvisoryData | None) -> set[str]:
+    return {advisory.id for advisory in data.advisories} if data else set()
