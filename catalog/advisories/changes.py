@@ -19,6 +19,10 @@ class Change(msgspec.Struct, frozen=True):
     new: str | None
     source: str
 
+    @classmethod
+    def of(cls, advisory: Advisory, old: str | None, new: str | None) -> "Change":
+        return cls(advisory.id, advisory.kind, advisory.summary, old, new, advisory.source)
+
     def line(self) -> str:
         kind = wording.KINDS[self.kind]
         if self.old is None:
@@ -50,15 +54,7 @@ def between_answers(old: Sequence[Match], new: Sequence[Match]) -> AdvisoryChang
         advisories.setdefault(match.id, match.advisory)
     changes = AdvisoryChanges()
     for advisory_id, advisory in advisories.items():
-        change = Change(
-            advisory_id,
-            advisory.kind,
-            advisory.summary,
-            before.get(advisory_id),
-            after.get(advisory_id),
-            advisory.source,
-        )
-        _add(changes, change)
+        _add(changes, Change.of(advisory, before.get(advisory_id), after.get(advisory_id)))
     return changes
 
 
@@ -70,9 +66,7 @@ def between_lists(old: Iterable[Advisory], new: Iterable[Advisory]) -> AdvisoryC
     for advisory_id, advisory in (before | after).items():
         old_state = _published_state(before.get(advisory_id))
         new_state = _published_state(after.get(advisory_id))
-        change = Change(
-            advisory_id, advisory.kind, advisory.summary, old_state, new_state, advisory.source
-        )
+        change = Change.of(advisory, old_state, new_state)
         if change.old == change.new and before[advisory_id] != after[advisory_id]:
             change = msgspec.structs.replace(change, new=f"{change.new}, edited")
         _add(changes, change)

@@ -145,6 +145,11 @@ class UsageLog:
         callees_stack_bytes = 0
         for name in separate_callees:
             callees_stack_bytes += self._anywhere.get(name, _Properties()).stack_bytes
+        # ptxas moves an inner callee's frame into the kernel's, and prints 0 for it, unless the
+        # call is recursive or through a pointer.
+        for name, figures in functions:
+            if name in inner_callees:
+                callees_stack_bytes += figures.stack_bytes
         shared = re.search(r"Used \d+ registers.*?(\d+) bytes smem", kernel_log)
         return DetailedUsage(
             registers=total.registers,

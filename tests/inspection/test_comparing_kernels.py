@@ -15,8 +15,8 @@ from catalog.inspection.comparison.changes import compare_sides
 from catalog.inspection.comparison.pairing import pair_kernels
 from catalog.inspection.comparison.sides import KernelFigures, Side, occupancy_percent
 from catalog.inspection.lineup import line_up
-from tests.support import RIDGE, cli, cli_json, open_unit
-from tests.support.advisories import advisory
+from tests.support import NEXT_TAG, RIDGE, cli, cli_json, make_release, open_unit
+from tests.support.advisories import ADVISORY, advisory
 from tests.support.builds import write
 
 BOTH = ("--with", "nvcc:13.2.86", "--with", "nvcc:13.3.73")
@@ -343,3 +343,71 @@ def test_a_catalog_that_a_saved_audit_lacked_is_no_unread_file(two_builds, monke
         patch.setenv("CIQ_SEARCH_SPACES_DIR", "unmounted")
         write("new.json", cli("audit", "new", "--json").stdout)
     assert "unmounted" in cli("diff", "old", "new.json", "--fail-on", "registers").stdout
+    failed = cli("diff", "old", "new.json", "--fail-on", "advisories", status=1)
+    assert "audited without a catalog" in failed.stdout
+
+
+def test_a_kernel_may_go_while_both_sides_have_the_same_damaged_file(two_builds, assembled):
+    assembled("13.3", "sm_90").rename("old/gone.cubin")
+    for folder in ("old", "new"):
+        Path(folder, "cut.zip").write_bytes(b"PK\x03\x04 and no more")
+    cli(*two_builds)
+    Path("new/cut.zip").rename("new/gone.zip")
+    assert "kernels are gone" in cli(*two_builds, status=1).stdout
+
+
+def test_an_advisory_that_one_file_had_already_is_gained_by_another(built):
+    faulty = built("12.4", "-c", "-arch=sm_90")
+    fixed = built("13.5", "-c", "-arch=sm_90")
+    for path, content in {"old/a.o": faulty, "old/b.o": fixed, "new/a.o": faulty}.items():
+        Path(path).parent.mkdir(exist_ok=True)
+        shutil.copy(content, path)
+    gate = ["diff", "old", "new", "--fail-on", "advisories"]
+    shutil.copy(fixed, "new/b.o")
+    cli(*gate)
+    shutil.copy(faulty, "new/b.o")
+    assert "clamping now applies to b.o too" in cli(*gate, status=1).stdout
+    cli("diff", "new", "old", "--fail-on", "advisories")
+
+
+def test_ptx_for_the_driver_fails_the_gate_on_advisories_only_when_it_is_new(built):
+    for folder in ("old", "new"):
+        Path(folder).mkdir()
+        shutil.copy(built("13.3", "-c", "-arch=sm_90"), f"{folder}/a.o")
+    gate = ["diff", "old", "new", "--arch", "H100", "--fail-on", "advisories"]
+    shutil.copy(built("13.3", "-c", "-arch=sm_80"), "new/b.o")
+    assert "do not know the new compiler" in cli(*gate, status=1).stdout
+    shutil.copy("new/b.o", "old")
+    cli(*gate)
+
+
+def test_a_fault_of_the_front_end_is_not_gained_by_ptx(source, monkeypatch):
+    write("k.ptx", open_unit(source, "sm_120").lower().input.module.text)
+    command = ["compare", "--with", "nvcc:13.3.73", "--with", "nvcc:13.5.37", "--arch", "sm_120"]
+    fault = "builds = ['13.5.37']\nstage = 'frontend'\ncompilers = ['nvcc']"
+    plan = write("site.toml", ADVISORY.partition("compilers")[0] + fault)
+    cli("build", plan, "--from", make_release("theirs"), "--tag", NEXT_TAG, "-o", "site")
+    monkeypatch.setenv("CIQ_SEARCH_SPACES_DIR", "site")
+    assert "gains levels" in cli(*command, source).stdout
+    assert "levels" not in cli(*command, "k.ptx").stdout
+
+
+def test_the_frame_of_a_recursive_function_counts_as_stack():
+    Path("k.cu").write_text("""
+        __device__ __noinline__ int descend(int* p, int depth) {
+            int own[__CUDACC_VER_MINOR__ == 3 ? 256 : 16];
+            for (int i = 0; i < depth; ++i) own[p[i]] = descend(p + i, depth - 1);
+            return own[*p];
+        }
+        __global__ void k(int* p, int depth) { *p = descend(p, depth); }
+    """)
+    gate = ["--arch", "sm_90", "--fail-on", "stack"]
+    (kernel,) = compared("compare", *BOTH, "k.cu", *gate, status=1)["kernels"]
+    assert kernel["new"]["callees_stack"] >= 1024 > kernel["old"]["callees_stack"] > 0
+
+
+def test_unlinked_code_is_said_to_lack_its_callees(built):
+    unlinked = built("13.3", "-dc", "-arch=sm_90")
+    linked = built("13.3", "-c", "-arch=sm_90")
+    assert "The figures of code" in cli("diff", unlinked, unlinked).stdout
+    assert "The figures of code" not in cli("diff", linked, linked).stdout

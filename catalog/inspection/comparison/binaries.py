@@ -9,8 +9,13 @@ from catalog.base.errors import InputError
 from catalog.code.occupancy import own_shared_bytes
 from catalog.inspection.auditing import audit
 from catalog.inspection.comparison.sides import KernelFigures, Side, occupancy_percent
-from catalog.inspection.report import AUDIT_FORMAT, Binary, Code, Kernel, Report
+from catalog.inspection.report import AUDIT_FORMAT, Binary, Code, Gap, Kernel, Report
 from catalog.schema import documents
+
+_BEFORE_THE_LINK = (
+    "The figures of code that is yet to be linked lack those of the functions that it calls. "
+    "Compare the linked programs to count them."
+)
 
 
 def side_of_path(path: Path, knowledge: Knowledge, gpu: str | None, block: int | None) -> Side:
@@ -21,15 +26,18 @@ def side_of_path(path: Path, knowledge: Knowledge, gpu: str | None, block: int |
         report = audit([path], knowledge, gpu=gpu, with_figures=True)
     side = Side(name=files.storable(str(path)), advisories_date=report.date)
     side.advisories = [Match(finding.advisory, finding.certainty) for finding in report.findings]
-    side.is_known_to_advisories = not any(gap.is_unknown_compiler for gap in report.gaps)
     root = report.paths[0] if len(report.paths) == 1 else ""
     for binary in report.binaries:
-        side.kernels += _kernels_in(binary, _inside(binary.path, root) or binary.path, block)
+        side.kernels += _kernels_in(binary, _inside(binary.path, root), block)
+    for finding in report.findings:
+        for place in finding.places:
+            if place.certainty == "affected" and place.architecture:
+                where = (_inside(place.path, root), place.architecture)
+                side.sure_advisories.setdefault(where, set()).add(finding.id)
     for gap in report.gaps:
-        file = _inside(gap.path, root)
-        side.gaps.append(f"{file}: {gap.reason}" if file else gap.reason)
-        if not gap.is_unknown_compiler and not gap.is_catalog:
-            side.unread.append(gap.reason.replace(gap.path, "It"))
+        _add_gap(side, gap, root)
+    if any(map(_is_only_unlinked, report.binaries)):
+        side.notes.append(_BEFORE_THE_LINK)
     if not side.kernels:
         for_gpu = f" for {gpu}" if gpu else ""
         raise InputError(
@@ -40,8 +48,37 @@ def side_of_path(path: Path, knowledge: Knowledge, gpu: str | None, block: int |
 
 
 def _inside(path: str, root: str) -> str:
-    """A file's name within the folder or zip that was audited, so that the two sides' can match."""
-    return path.removeprefix(root).lstrip("/!") if root not in ("", ".") else path
+    """A file's name within the folder or zip that was audited, so that the two sides' can match.
+
+    A file that was audited by itself keeps its path.
+    """
+    if root in ("", ".", path):
+        return path
+    return path.removeprefix(root).lstrip("/!")
+
+
+def _add_gap(side: Side, gap: Gap, root: str) -> None:
+    if gap.is_catalog:
+        side.lacks_a_catalog = True
+        side.notes.append(gap.reason)
+        return
+    reason = gap.reason
+    if gap.path == root:
+        side.gaps.append(reason)
+    else:
+        reason = reason.replace(gap.path, "it")  # so that the two sides' reasons can be equal
+        side.gaps.append(f"{_inside(gap.path, root)}: {reason}")
+    if gap.names_the_compiler:
+        side.unjudged_compilers.add(reason)
+    elif gap.is_unknown_compiler:
+        side.is_known_to_advisories = False
+    else:
+        side.unread.append(reason)
+
+
+def _is_only_unlinked(binary: Binary) -> bool:
+    is_relocatable = {code.relocatable for code in binary.code if code.kernels}
+    return is_relocatable == {True}
 
 
 def _saved_audit(path: Path, gpu: str | None) -> Report:

@@ -3,13 +3,13 @@
 The gate is the set of names that `--fail-on` gives.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from typing import Literal
 
 import msgspec
 
-from catalog.advisories.changes import AdvisoryChanges, between_answers
+from catalog.advisories.changes import AdvisoryChanges, Change, between_answers
 from catalog.base.errors import InputError
 from catalog.base.keywords import suggestion
 from catalog.inspection.comparison.pairing import Pair, pair_kernels, stable_name
@@ -95,15 +95,36 @@ def compare_sides(
         comparison.old.notes.append(
             f"Its advisories are those of {old.advisories_date}, so a gained one may be old."
         )
+    _add_spread_advisories(comparison, old, new)
     comparison.reasons_to_fail = _reasons_to_fail(comparison, gate, ignored)
     if gate and pairing.only_old and set(new.gaps) - set(old.gaps):
         comparison.reasons_to_fail.append("kernels are gone, and the new side was not read whole")
     # Reasons are counted and names are not, since a file's name often has its version in it.
     elif gate and Counter(new.unread) - Counter(old.unread):
         comparison.reasons_to_fail.append("the new side has a further file that was not read whole")
-    if _ADVISORIES in gate and not new.is_known_to_advisories:
-        comparison.reasons_to_fail.append("the advisories do not know the new compiler")
+    if _ADVISORIES in gate:
+        if not new.is_known_to_advisories or new.unjudged_compilers - old.unjudged_compilers:
+            comparison.reasons_to_fail.append("the advisories do not know the new compiler")
+        if new.lacks_a_catalog:
+            comparison.reasons_to_fail.append("the new side was audited without a catalog")
     return comparison
+
+
+def _add_spread_advisories(comparison: Comparison, old: Side, new: Side) -> None:
+    """Count an advisory that both sides have as changed, if it has reached a further file."""
+    further_files: dict[str, set[str]] = defaultdict(set)
+    for kernel in comparison.kernels:
+        before = old.sure_advisories.get((kernel.old.file, kernel.old.architecture), set())
+        after = new.sure_advisories.get((kernel.new.file, kernel.new.architecture), set())
+        for advisory_id in after - before:
+            further_files[advisory_id].add(kernel.new.file)
+    changes = comparison.advisories
+    for match in new.advisories:
+        if match.id in further_files and match.id in changes.unchanged:
+            changes.unchanged.remove(match.id)
+            changes.changed.append(Change.of(match.advisory, "affected elsewhere", "affected"))
+            listed = ", ".join(sorted(further_files[match.id]))
+            comparison.new.notes.append(f"{match.id} now applies to {listed} too.")
 
 
 def _summary(side: Side, unpaired: list[KernelFigures]) -> SideSummary:

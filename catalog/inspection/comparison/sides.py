@@ -22,7 +22,7 @@ class KernelFigures(msgspec.Struct, frozen=True, kw_only=True):
     code_size: int
     occupancy: int | None  # in percent of a multiprocessor's warps
     callees_spills: int = 0  # stores and loads of the functions that it calls
-    callees_stack: int = 0  # of the called functions that are yet to be linked
+    callees_stack: int = 0  # of those that `stack` leaves out: recursive, indirect or unlinked
 
     def total(self, figure: str) -> int | None:
         """Return a figure by its name. Spills and stack include those of the kernel's callees."""
@@ -63,7 +63,12 @@ class Side(msgspec.Struct, kw_only=True):
     gaps: list[str] = []  # what could not be read in a binary
     unread: list[str] = []  # the reason for each gap that may hide kernels, without its file
     notes: list[str] = []
+    # For a binary: by file and architecture, the ids of the advisories that surely apply there.
+    sure_advisories: dict[tuple[str, str], set[str]] = {}
     is_known_to_advisories: bool = True
+    # A sentence on each compiler that a binary names, but that the advisories cannot judge.
+    unjudged_compilers: set[str] = set()
+    lacks_a_catalog: bool = False  # it is a saved audit, for which a catalog could not be read
 
 
 def occupancy_percent(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from catalog.advisories.knowledge import Knowledge
 from catalog.advisories.matching import Match
-from catalog.base import files, processes, progress
+from catalog.base import files, processes, progress, settings
 from catalog.base.errors import CatalogError, CompilerError
 from catalog.code.cubin import Cubin
 from catalog.code.ptx import Module
@@ -77,7 +77,8 @@ def sides_of_sources(
             sides.append(side)
     for side, compiler in zip(sides, compilers, strict=True):
         side.notes += runner.notes_on(compiler, compiles)
-        if any(_MISSING_HEADER in failure.reason for failure in side.failures):
+        is_ours = compiler.path.resolve().is_relative_to(settings.toolchain_folder().resolve())
+        if is_ours and any(_MISSING_HEADER in failure.reason for failure in side.failures):
             side.notes.append(_WHERE_HEADERS_ARE)
     if any(compilation.is_relocatable for compilation in compiles):
         sides[-1].notes.append(_BEFORE_THE_LINK)
@@ -139,12 +140,11 @@ def _sighted_advisories(
 ) -> set[str]:
     """Search a compile's PTX for the instructions of the advisories that could fail a gate."""
     compiler = finder.compiler
-    skips_front_end = compiler.name == "nvcc" and compilation.is_ptx  # only its ptxas runs
+    tool = _tool_that_runs(compiler, compilation)
     wanted = {}
-    for match in knowledge.answer(compiler.name, compiler.build, compilation.architecture):
+    for match in knowledge.answer(tool, compiler.build, compilation.architecture):
         is_sure_wrong_code = match.kind == "wrong-code" and match.certainty == "affected"
-        is_reached = not skips_front_end or match.advisory.stage == "ptxas"
-        if is_sure_wrong_code and is_reached and match.advisory.instructions:
+        if is_sure_wrong_code and match.advisory.instructions:
             wanted[match.id] = match.advisory.instructions
     ptx = finder.runner.ptx(compiler, compilation) if wanted else None
     if ptx is None:
@@ -167,8 +167,9 @@ def _add_advisories(
     """Give a side its compiler's advisories, each with its surest match on any architecture."""
     surest: dict[str, Match] = {}
     is_covered = True
-    for architecture in sorted({compilation.architecture for compilation in compiles}):
-        answer = knowledge.answer(compiler.name, compiler.build, architecture)
+    runs = {(_tool_that_runs(compiler, each), each.architecture) for each in compiles}
+    for tool, architecture in sorted(runs):
+        answer = knowledge.answer(tool, compiler.build, architecture)
         is_covered = answer.is_covered
         for match in answer:
             needed = match.advisory.instructions
@@ -180,6 +181,11 @@ def _add_advisories(
     if not is_covered:
         side.is_known_to_advisories = False
         side.notes.append("The advisories do not know this version.")
+
+
+def _tool_that_runs(compiler: Compiler, compilation: Compilation) -> str:
+    """The compiler's name, or `ptxas` where nvcc is given PTX and so skips its front end."""
+    return "ptxas" if compiler.name == "nvcc" and compilation.is_ptx else compiler.name
 
 
 def _shown(source: Path) -> str:
