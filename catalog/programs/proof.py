@@ -68,8 +68,8 @@ def _choose_and_judge(
     # The searches' winners may still do better in two cases. A hint that only helps its neighbour
     # is dropped, and the neighbour's gain goes with it. And if the winners failed together, some
     # of them may work alone.
-    beat_the_rest = judge.dropped and is_faster(bench, winning_recipes, than=paying)
-    if beat_the_rest or bench.has_failed(winning_recipes):
+    winners_do_better = judge.dropped and is_faster(bench, winning_recipes, than=paying)
+    if winners_do_better or bench.has_failed(winning_recipes):
         adopt(search_winners)
         second_judge = _Judge(bench)
         paying_winners = recipes_of(second_judge.paying(changes_of(kernels)))
