@@ -36,6 +36,8 @@ _OTHER_ARCHIVE = re.compile(
 )
 _LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|dll|pyd)$")
 _PLACEHOLDER_NAME = re.compile(r"\.(o|obj|a|lib|exe)$")
+# Not .obj, since one that is kept in Git LFS is mostly a 3D mesh.
+_CODE_NAME = re.compile(r"\.(so(\.\d+)*|dll|pyd|o|a|lib|exe|cubin|fatbin|ptx|whl|zip)$")
 _DEBIAN_PACKAGE = b"!<arch>\ndebian-binary"
 _GIT_LFS_POINTER = b"version https://git-lfs."
 _ZIP_MAGIC = b"PK\x03\x04"
@@ -87,8 +89,7 @@ def kind_of(name: str, head: bytes) -> Kind | None:
         return "zip"
     if _is_blank_binary(name, head):
         return "blank"
-    has_binary_name = _LIBRARY_NAME.search(name) or _PLACEHOLDER_NAME.search(name)
-    if has_binary_name and head.startswith(_GIT_LFS_POINTER):
+    if _CODE_NAME.search(name) and head.startswith(_GIT_LFS_POINTER):
         return "pointer"
     if head.startswith(b"!<thin>\n"):
         return "thin"

@@ -79,7 +79,9 @@ class Gap(msgspec.Struct, frozen=True):
     reason: str
     is_unknown_compiler: bool = False
     is_catalog: bool = False  # `path` is a catalog of advisories, and not one of the audited files
-    names_the_compiler: bool = False  # `reason` says which it is: a certain version, or the driver
+    # For a compiler that the advisories do not know: whether `reason` still says which one it is,
+    # as with version 13.9 or the driver. Two such gaps with equal reasons are of the same compiler.
+    names_the_compiler: bool = False
 
 
 class RecipeResult(msgspec.Struct, kw_only=True):

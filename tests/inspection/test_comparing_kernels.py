@@ -369,6 +369,11 @@ def test_an_advisory_that_one_file_had_already_is_gained_by_another(built):
     assert "clamping now applies to b.o too" in cli(*gate, status=1).stdout
     cli("diff", "new", "old", "--fail-on", "advisories")
 
+    shutil.copy(fixed, "new/b.o")
+    Path("new/a.o").rename("new/z.o")
+    Path("new/b.o").rename("new/c.o")
+    cli(*gate)
+
 
 def test_ptx_for_the_driver_fails_the_gate_on_advisories_only_when_it_is_new(built):
     for folder in ("old", "new"):
@@ -379,6 +384,8 @@ def test_ptx_for_the_driver_fails_the_gate_on_advisories_only_when_it_is_new(bui
     assert "do not know the new compiler" in cli(*gate, status=1).stdout
     shutil.copy("new/b.o", "old")
     cli(*gate)
+    shutil.copy("new/b.o", "new/c.o")
+    cli(*gate, status=1)
 
 
 def test_a_fault_of_the_front_end_is_not_gained_by_ptx(source, monkeypatch):

@@ -62,18 +62,17 @@ def _add_gap(side: Side, gap: Gap, root: str) -> None:
         side.lacks_a_catalog = True
         side.notes.append(gap.reason)
         return
-    reason = gap.reason
-    if gap.path == root:
-        side.gaps.append(reason)
-    else:
+    reason = line = gap.reason
+    if gap.path != root:
         reason = reason.replace(gap.path, "it")  # so that the two sides' reasons can be equal
-        side.gaps.append(f"{_inside(gap.path, root)}: {reason}")
-    if gap.names_the_compiler:
-        side.unjudged_compilers.add(reason)
-    elif gap.is_unknown_compiler:
-        side.is_known_to_advisories = False
-    else:
+        line = f"{_inside(gap.path, root)}: {reason}"
+    side.gaps.append(line)
+    if not gap.is_unknown_compiler:
         side.unread.append(reason)
+    elif gap.names_the_compiler:
+        side.named_unknown_compilers.add(line)
+    else:
+        side.is_known_to_advisories = False
 
 
 def _is_only_unlinked(binary: Binary) -> bool:

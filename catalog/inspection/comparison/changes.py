@@ -103,7 +103,8 @@ def compare_sides(
     elif gate and Counter(new.unread) - Counter(old.unread):
         comparison.reasons_to_fail.append("the new side has a further file that was not read whole")
     if _ADVISORIES in gate:
-        if not new.is_known_to_advisories or new.unjudged_compilers - old.unjudged_compilers:
+        newly_unknown = new.named_unknown_compilers - old.named_unknown_compilers
+        if newly_unknown or not new.is_known_to_advisories:
             comparison.reasons_to_fail.append("the advisories do not know the new compiler")
         if new.lacks_a_catalog:
             comparison.reasons_to_fail.append("the new side was audited without a catalog")
@@ -112,17 +113,21 @@ def compare_sides(
 
 def _add_spread_advisories(comparison: Comparison, old: Side, new: Side) -> None:
     """Count an advisory that both sides have as changed, if it has reached a further file."""
+    in_any_copy: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for copy in old.kernels:
+        in_any_copy[copy.symbol, copy.architecture] |= old.sure_advisories_of(copy)
     further_files: dict[str, set[str]] = defaultdict(set)
     for kernel in comparison.kernels:
-        before = old.sure_advisories.get((kernel.old.file, kernel.old.architecture), set())
-        after = new.sure_advisories.get((kernel.new.file, kernel.new.architecture), set())
-        for advisory_id in after - before:
+        before = old.sure_advisories_of(kernel.old)
+        if kernel.old.file != kernel.new.file:  # then nothing tells which copy it comes from
+            before = in_any_copy[kernel.old.symbol, kernel.old.architecture]
+        for advisory_id in new.sure_advisories_of(kernel.new) - before:
             further_files[advisory_id].add(kernel.new.file)
     changes = comparison.advisories
     for match in new.advisories:
         if match.id in further_files and match.id in changes.unchanged:
             changes.unchanged.remove(match.id)
-            changes.changed.append(Change.of(match.advisory, "affected elsewhere", "affected"))
+            changes.changed.append(Change.of(match.advisory, "affected", "affected"))
             listed = ", ".join(sorted(further_files[match.id]))
             comparison.new.notes.append(f"{match.id} now applies to {listed} too.")
 
