@@ -89,7 +89,7 @@ class Releases:
         if first:
             lowest = self.first_build_with_fix(compiler, first)
         if self.is_unknown_update(last):
-            highest = self.bounds(compiler, last)[0]
+            highest = number_of(minor_version(last))  # below every build of that minor version
         return lowest, highest
 
     def bounds(self, compiler: str, versions: str) -> tuple[Number, Number]:

@@ -108,7 +108,8 @@ def check_advisories(
     if problems:
         raise InputError(
             f"An advisory would not match what it should:{''.join(problems)}\nCorrect it. A real "
-            'build that the catalog does not know can be given as a range: "12.4.120..12.4.120".'
+            "build that the catalog lacks, of a minor version that it knows, can be given as a "
+            'range: "12.4.120..12.4.120".'
         )
 
 

@@ -166,13 +166,15 @@ class _AdvisoryReader:
             cached = _newest_in_cache(catalog)
             if cached is None:
                 raise
-            self._note_outdated(catalog, f"{catalog.location} was not reached. {error}")
+            self._note_outdated(
+                catalog, f"{catalog.location} was not reached. {error}", is_cached=True
+            )
             return cached
         # A pinned fetch may have cached a later release. A cache that cannot be written may instead
         # lack the latest, or the news of a withdrawal.
         try:
             cached = _newest_in_cache(catalog)
-        except VerificationError:  # it may also keep a signature by a key that was since retired
+        except VerificationError:  # a cached release that is not trusted today does not count
             return latest
         if cached is None or not _is_later(cached.manifest.tag, latest):
             return latest
@@ -191,9 +193,9 @@ class _AdvisoryReader:
                 self._note_outdated(catalog, _lost_manifest(catalog, tag))
         return release
 
-    def _note_outdated(self, catalog: Source, cause: str) -> None:
+    def _note_outdated(self, catalog: Source, cause: str, is_cached: bool = False) -> None:
         reason = without_credentials(f"Newer advisories may be missing: {cause}")
-        self.unread.append(UnreadCatalog(catalog.location, reason, is_cached=catalog.is_remote))
+        self.unread.append(UnreadCatalog(catalog.location, reason, is_cached))
 
     def _leave_out(self, location: str, error: CatalogError) -> None:
         reason = f"The advisories of {location} are left out. {error}"

@@ -13,7 +13,7 @@ from catalog.base.errors import CatalogError, warn
 from catalog.client.advisories import bundled_data
 from catalog.release import folder, withdrawals
 from catalog.schema import tags
-from catalog.schema.advisories import AdvisoryData, data_in
+from catalog.schema.advisories import Advisory, AdvisoryData, data_in
 from catalog.schema.manifest import MANIFEST, Manifest, parse_manifest
 
 
@@ -21,19 +21,24 @@ from catalog.schema.manifest import MANIFEST, Manifest, parse_manifest
 def warning_of_dropped_advisories(root: Path) -> Iterator[None]:
     """Enclose a change to the catalog folder at `root`."""
     before = _latest_manifest(root)
-    yield
-    after = _latest_manifest(root)
-    if before is None or after is None or before.tag == after.tag:
-        return
-    with suppress(CatalogError):  # `verify` and every audit report advisories that are unreadable
-        dropped = _ids(data_in(before)) - _ids(data_in(after))
-        dropped -= _ids(bundled_data())
-        if dropped:
-            warn(
-                f"These advisories of {before.tag} no longer count, since the latest release is "
-                f"now {after.tag}: {', '.join(sorted(dropped))}. To keep them, build their "
-                "catalog.toml again with `--from latest`, under a later tag."
-            )
+    try:
+        yield
+    finally:  # a mirror that fails may have imported a release first
+        after = _latest_manifest(root)
+        if before and after and before.tag != after.tag:
+            with suppress(CatalogError):  # `verify` and every audit report unreadable advisories
+                _warn_of_dropped(before, after)
+
+
+def _warn_of_dropped(before: Manifest, after: Manifest) -> None:
+    kept = {advisory.id for advisory in _listed(data_in(after)) + _listed(bundled_data())}
+    counted = {advisory.id for advisory in _listed(data_in(before)) if not advisory.withdrawn}
+    if dropped := sorted(counted - kept):
+        warn(
+            f"These advisories of {before.tag} no longer count, since the latest release is now "
+            f"{after.tag}: {', '.join(dropped)}. To keep them, build their catalog.toml again "
+            "with `--from latest`, under a later tag."
+        )
 
 
 def _latest_manifest(root: Path) -> Manifest | None:
@@ -44,5 +49,5 @@ def _latest_manifest(root: Path) -> Manifest | None:
     return None
 
 
-def _ids(data: AdvisoryData | None) -> set[str]:
-    return {advisory.id for advisory in data.advisories} if data else set()
+def _listed(data: AdvisoryData | None) -> list[Advisory]:
+    return list(data.advisories) if data else []

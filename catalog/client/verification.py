@@ -31,16 +31,16 @@ class Verified(msgspec.Struct, frozen=True):
 def check_folder(path: Path) -> list[Verified]:
     """Verify a release folder, or every release of a catalog folder, where it lies."""
     verified = []
-    errors = []
+    errors: dict[str, CatalogError] = {}  # by text, since a wrong setting fails each release alike
     for release in folder.open_catalog(path):
         try:
             verified.append(_describe(release, _signer(release)))
         except CatalogError as error:
-            errors.append(error)
+            errors[str(error)] = error
     if len(errors) > 1:
-        raise VerificationError.listing(path, list(map(str, errors)), "Mend each of them.")
+        raise VerificationError.listing(path, list(errors), "Mend each of them.")
     if errors:
-        raise errors[0]
+        raise next(iter(errors.values()))
     return verified
 
 

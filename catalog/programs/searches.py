@@ -33,7 +33,7 @@ from catalog.tuner.tunables.kernel import depends_on_analysis
 
 DEFAULT_SECONDS = 60.0
 _FEWEST_SECONDS = 1.5  # in which a small kernel gets each control tried alone
-# Candidates always get this long, since checking a baseline's large arrays can use up a search.
+# Candidates always get this long, since checking large arrays can take all of a search's time.
 _SECONDS_AFTER_BASELINE = 1.0
 _SHARE_FOR_FLAGS = 0.25  # of the time of a file with several kernels
 _MOST_KERNELS_FOR_FLAGS = 6  # timed together; each holds a process on the GPU

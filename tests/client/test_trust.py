@@ -118,3 +118,5 @@ def test_verify_names_every_release_that_is_not_trusted(keys, monkeypatch):
     monkeypatch.setenv("CIQ_TRUSTED_KEYS", keys)
     complaint = cli("verify", "site", status=1).stderr
     assert TAG in complaint and NEXT_TAG in complaint
+    monkeypatch.setenv("CIQ_TRUSTED_KEYS", "absent-keys")
+    assert cli("verify", "site", status=1).stderr.count("absent-keys") == 1

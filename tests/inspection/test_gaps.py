@@ -195,13 +195,31 @@ def test_a_site_is_told_when_its_advisory_stops_counting(site):
     dropped = f"These advisories of {NEXT_TAG} no longer count"
     assert dropped in cli("withdraw", site, NEXT_TAG, "--reason", "Slow.").stderr
     assert not cli("withdraw", site, NEXT_TAG, "--undo").stderr
-    for start, tag, is_dropped in (
-        (NEXT_TAG, "search-spaces-2099.01.01", False),
-        (TAG, "search-spaces-2099.02.01", True),
-    ):
-        cli("build", "empty.toml", "--from", site / start, "--tag", tag, "-o", "upstream")
-        imported = cli("mirror", site, "--from", "upstream", "--keep", 3)
-        assert (": levels. To keep them" in imported.stderr) == is_dropped
+
+    keeping, lacking = "search-spaces-2099.01.01", "search-spaces-2099.02.01"
+    cli("build", "empty.toml", "--from", site / NEXT_TAG, "--tag", keeping, "-o", "upstream")
+    assert "no longer count" not in cli("mirror", site, "--from", "upstream").stderr
+    cli("build", "empty.toml", "--from", site / TAG, "--tag", lacking, "-o", "upstream")
+    tags = ["--tag", lacking, "--tag", "absent"]
+    assert ": levels. To keep" in cli("mirror", site, "--from", "upstream", *tags, status=1).stderr
+
+
+def test_a_retracted_advisory_may_go_in_silence(site):
+    retracted = write("retracted.toml", f"{FAULT}revision = 2\nwithdrawn = 'No fault.'")
+    cli(
+        "build",
+        retracted,
+        "--from",
+        site / NEXT_TAG,
+        "--tag",
+        "search-spaces-2099.01.01",
+        "-o",
+        site,
+    )
+    cli(
+        "build", "empty.toml", "--from", site / TAG, "--tag", "search-spaces-2099.02.01", "-o", "up"
+    )
+    assert "no longer count" not in cli("mirror", site, "--from", "up").stderr
 
 
 def test_a_pack_does_not_excuse_the_loss_of_every_release(clean, site, monkeypatch):
@@ -242,7 +260,7 @@ def test_a_package_a_pointer_and_a_half_copied_object_are_gaps(built, audited):
     whole = built("13.3", "-c", "-arch=sm_90").read_bytes()
     write("debian-binary", "2.0")
     write("build/libk.so", "version https://git-lfs.github.com/spec/v1")
-    write("build/picture.png", "version https://git-lfs.github.com/spec/v1")
+    write("build/teapot.obj", "version https://git-lfs.github.com/spec/v1")
     subprocess.run(["ar", "qc", "build/k.deb", "debian-binary"], check=True)
     Path("build/half.o").write_bytes(whole[:1000].ljust(len(whole), b"\0"))
     Path("build/whole.o").write_bytes(whole)
