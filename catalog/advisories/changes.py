@@ -23,6 +23,10 @@ class Change(msgspec.Struct, frozen=True):
     def of(cls, advisory: Advisory, old: str | None, new: str | None) -> "Change":
         return cls(advisory.id, advisory.kind, advisory.summary, old, new, advisory.source)
 
+    @property
+    def is_now_sure_wrong_code(self) -> bool:
+        return self.kind == "wrong-code" and self.new == "affected"
+
     def line(self) -> str:
         kind = wording.KINDS[self.kind]
         if self.old is None:

@@ -39,6 +39,10 @@ class Match:
         """`"wrong-code"`, `"crash"` or `"slow"`."""
         return self.advisory.kind
 
+    @property
+    def is_sure_wrong_code(self) -> bool:
+        return self.kind == "wrong-code" and self.certainty == "affected"
+
     def with_doubt(self, doubt: str) -> "Match":
         return Match(self.advisory, "possibly", (*self.doubts, doubt))
 

@@ -201,7 +201,7 @@ def _advisory_lines(advisories: AdvisoryChanges) -> list[str]:
     lines = []
     ids_by_verb: dict[str, list[str]] = defaultdict(list)
     for change in (*advisories.gained, *advisories.changed):
-        if change.kind == "wrong-code" and change.new == "affected":
+        if change.is_now_sure_wrong_code:
             lines.append(f"gains {change.id} (wrong code): {change.summary} {change.source}")
         else:
             verb = "gains" if change.new == "affected" else "may have"

@@ -1,6 +1,5 @@
 """The command `diff`."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,8 +26,8 @@ from catalog.inspection.comparison.binaries import side_of_path
 from catalog.inspection.comparison.changes import compare_sides, parse_gate
 from catalog.release import differences
 from catalog.release.differences import Difference
-from catalog.release.folder import contents_name, read_space, tags_in
-from catalog.schema.manifest import CHECKSUMS, MANIFEST, parse_manifest
+from catalog.release.folder import contents_name, read_space, tags_in, valid_manifest
+from catalog.schema.manifest import CHECKSUMS
 from catalog.schema.run import JOURNAL
 from catalog.schema.space import MAGIC, StoredSpace
 from catalog.schema.versions import is_within, parse_version
@@ -122,9 +121,7 @@ def _is_release(folder: Path) -> bool:
     """Whether a folder is a release. Many other programs write a manifest.json too."""
     if contents_name(folder) and (folder / CHECKSUMS).exists():
         return True  # even if its manifest is damaged, which opening it will report
-    with suppress(CatalogError):
-        return bool(parse_manifest(files.read_bytes(folder / MANIFEST)))
-    return False
+    return valid_manifest(folder) is not None
 
 
 def _diff_binaries(

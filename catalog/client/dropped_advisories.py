@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from catalog.base import files, settings
+from catalog.base import settings
 from catalog.base.errors import CatalogError, warn
 from catalog.client.advisories import bundled_data
 from catalog.release import folder, withdrawals
 from catalog.schema import tags
 from catalog.schema.advisories import Advisory, AdvisoryData, data_in
-from catalog.schema.manifest import MANIFEST, Manifest, parse_manifest
+from catalog.schema.manifest import Manifest
 
 
 @contextmanager
@@ -42,10 +42,10 @@ def _warn_of_dropped(before: Manifest, after: Manifest) -> None:
 
 
 def _latest_manifest(root: Path) -> Manifest | None:
-    with suppress(CatalogError):  # the change may be the very repair of a damaged release
+    with suppress(CatalogError):  # `mirror` and `withdraw` report a damaged withdrawal
         for tag in reversed(tags.in_order(folder.tags_in(root), settings.tag_prefix())):
             if withdrawals.of_release(root, tag).reason is None:
-                return parse_manifest(files.read_bytes(root / tag / MANIFEST))
+                return folder.valid_manifest(root / tag)
     return None
 
 

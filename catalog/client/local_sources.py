@@ -112,12 +112,12 @@ class ArchiveSource(Source):
 
     @cached_property
     def _index(self) -> Index:
+        from catalog.release.archive import index_bytes
         from catalog.release.folder import parse_index
 
         if INDEX not in self._archive.names:
             return Index(tags=())
-        data = b"".join(files.capped(self._archive.chunks(INDEX), limits.DOCUMENT_BYTES, INDEX))
-        return parse_index(data, f"{INDEX} in {self.location}")
+        return parse_index(index_bytes(self._archive), f"{INDEX} in {self.location}")
 
     def _deliver(self, tag: str, name: str, consume: Consumer[T]) -> T:
         return consume(self._archive.chunks(f"{tag}/{name}"))

@@ -7,14 +7,14 @@ already known, and the index lists only releases that are there.
 import os
 import shutil
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 
 import msgspec
 
 from catalog.base import files, folders, limits, processes, progress
-from catalog.base.errors import CatalogError, MissingFileError, VerificationError, warn
+from catalog.base.errors import MissingFileError, VerificationError, warn
 from catalog.client import resolution
 from catalog.client.inventory import Inventory, ListedFile, take_inventory
 from catalog.client.latest import latest_tag
@@ -158,10 +158,7 @@ class Mirror:
         folders.require_ours(self.root, [target], Path.is_dir)
         digests = {name: files.sha256(data) for name, data in inventory.documents.items()}
         digests |= {file.name: file.sha256 for file in inventory.assets}
-        is_release = folder.contents_name(target) == CHECKSUMS or _is_valid_manifest(
-            target / MANIFEST
-        )
-        if is_release:
+        if folder.contents_name(target) == CHECKSUMS or folder.valid_manifest(target):
             return
         # A folder that has even one of the release's files is a damaged copy, and may be repaired.
         if not any(files.has_content(target / name, digest) for name, digest in digests.items()):
@@ -179,7 +176,7 @@ class Mirror:
         """List the assets that the mirror lacks or has damaged."""
         target = self.root / tag
         # A manifest that cannot be parsed is damage to repair, and no sign of another release.
-        if inventory.contents_name != MANIFEST or _is_valid_manifest(target / MANIFEST):
+        if inventory.contents_name != MANIFEST or folder.valid_manifest(target):
             folder.holds(self.root, tag, digest)  # raises if another release has this tag
         return [
             file
@@ -280,8 +277,7 @@ class Mirror:
         assets: dict[str, Path] = {}
         for tag in folder.tags_in(self.root):
             release_folder = self.root / tag
-            with suppress(CatalogError):
-                manifest = parse_manifest(files.read_bytes(release_folder / MANIFEST))
+            if manifest := folder.valid_manifest(release_folder):
                 assets |= {
                     entry.sha256: release_folder / entry.filename for entry in manifest.entries
                 }
@@ -307,9 +303,3 @@ def _link_or_copy(source: Path, target: Path) -> None:
         raise MissingFileError(f"Another process removed {source}. Run this again.") from None
     except OSError:
         shutil.copyfile(source, target)
-
-
-def _is_valid_manifest(path: Path) -> bool:
-    with suppress(CatalogError):
-        return bool(parse_manifest(files.read_bytes(path)))
-    return False

@@ -224,8 +224,7 @@ class Judge:
 
     def _would_fail(self, match: Match) -> bool:
         """Whether a match makes the audit exit with 1 even without --strict."""
-        is_sure = match.kind == "wrong-code" and match.certainty == "affected"
-        return is_sure and match.id not in self._ignored
+        return match.is_sure_wrong_code and match.id not in self._ignored
 
     def _check_coverage(self, answer: Answer, path: str) -> None:
         if not answer.is_covered:

@@ -27,9 +27,14 @@ def require_replaceable(path: Path) -> None:
     )
 
 
+def index_bytes(archive: ZipReader) -> bytes:
+    """Read an archive's index, and refuse one that is too large."""
+    return b"".join(files.capped(archive.chunks(INDEX), limits.DOCUMENT_BYTES, INDEX))
+
+
 def _holds_only_a_catalog(archive: ZipReader) -> bool:
     """Whether a zip has an index as we write it, and nothing that the index does not list."""
-    data = b"".join(files.capped(archive.chunks(INDEX), limits.DOCUMENT_BYTES, INDEX))
+    data = index_bytes(archive)
     if b'"index_format"' not in data:
         return False
     index = parse_index(data, INDEX)

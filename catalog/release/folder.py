@@ -141,6 +141,13 @@ def tags_in(root: Path) -> list[str]:
     return sorted(filter(tags.is_safe_name, names), key=natural_key)
 
 
+def valid_manifest(release_folder: Path) -> Manifest | None:
+    """Read a folder's manifest without verifying its files. None if it is missing or damaged."""
+    with suppress(CatalogError):
+        return parse_manifest(files.read_bytes(release_folder / MANIFEST))
+    return None
+
+
 def tags_without_contents(root: Path) -> list[str]:
     """List the tags in the index whose folders are there, but have lost their manifest."""
     present = [tag for tag in indexed_tags(root) if (root / tag).is_dir()]

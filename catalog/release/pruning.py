@@ -73,8 +73,7 @@ def _release_filenames(release: Path) -> list[str]:
     Once those two are removed, no reader takes the folder for a release.
     """
     names = [CHECKSUMS, MANIFEST, signature_of(CHECKSUMS), signature_of(MANIFEST)]
-    with suppress(CatalogError):
-        manifest = parse_manifest(files.read_bytes(release / MANIFEST))
+    if manifest := folder.valid_manifest(release):
         names += [entry.filename for entry in manifest.entries]
     with suppress(CatalogError):
         listing = files.read_bytes(release / CHECKSUMS)

@@ -215,8 +215,7 @@ def _reasons_to_fail(
     if _ADVISORIES in gate:
         now_applying = []
         for advisory in (*comparison.advisories.gained, *comparison.advisories.changed):
-            is_sure_wrong_code = advisory.kind == "wrong-code" and advisory.new == "affected"
-            if is_sure_wrong_code and advisory.id not in ignored:
+            if advisory.is_now_sure_wrong_code and advisory.id not in ignored:
                 now_applying.append(advisory)
         counts["wrong-code advisories that now apply"] = len(now_applying)
     if gate:

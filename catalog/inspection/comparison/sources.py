@@ -143,8 +143,7 @@ def _sighted_advisories(
     tool = _tool_that_runs(compiler, compilation)
     wanted = {}
     for match in knowledge.answer(tool, compiler.build, compilation.architecture):
-        is_sure_wrong_code = match.kind == "wrong-code" and match.certainty == "affected"
-        if is_sure_wrong_code and match.advisory.instructions:
+        if match.is_sure_wrong_code and match.advisory.instructions:
             wanted[match.id] = match.advisory.instructions
     ptx = finder.runner.ptx(compiler, compilation) if wanted else None
     if ptx is None:
