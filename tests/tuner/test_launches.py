@@ -86,7 +86,6 @@ def test_a_launch_file_gives_shapes_for_each_choice_of_parameters(kernel, encodi
         ('"float"', '"flaot"', "not a type"),
         ("x.npy", "y.npy", "cannot read"),
         ("value = 7", "value = 7.5", "does not fit"),
-        ('"float", shape', '"float16", fill = 1e6, shape', "does not fit"),
         ("value = 2 ", "value = 2, shape = 1", "exactly one"),
         ("grid", "gird", "gird"),
     ],

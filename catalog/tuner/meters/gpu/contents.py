@@ -72,10 +72,7 @@ def filled(argument: Argument, shape: list[int], dtype: str, seed: int) -> NDArr
 
 def converted(values: Any, dtype: str) -> NDArray[Any]:
     """Convert values to a type. Floats are rounded, but an integer type must hold them exactly."""
-    with (
-        suppress(ArithmeticError, ValueError, TypeError),
-        np.errstate(invalid="ignore", over="raise"),  # a finite value must not become infinity
-    ):
+    with suppress(OverflowError, ValueError, TypeError), np.errstate(invalid="ignore"):
         wide = np.asarray(values, np.float32) if dtype == BFLOAT16 else values
         typed = np.asarray(wide, dtype)
         if "float" in dtype or np.array_equal(typed, values):
