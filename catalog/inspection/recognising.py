@@ -36,8 +36,8 @@ _OTHER_ARCHIVE = re.compile(
 )
 _LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|dll|pyd)$")
 _PLACEHOLDER_NAME = re.compile(r"\.(o|obj|a|lib|exe)$")
-# Not .obj, since one that is kept in Git LFS is mostly a 3D mesh.
-_CODE_NAME = re.compile(r"\.(so(\.\d+)*|dll|pyd|o|a|lib|exe|cubin|fatbin|ptx|whl|zip)$")
+# Not a bare .obj, since one that is kept in Git LFS is mostly a 3D mesh.
+_CODE_NAME = re.compile(r"\.(so(\.\d+)*|dll|pyd|o|cu\.obj|a|lib|exe|cubin|fatbin|ptx|whl|zip)$")
 _DEBIAN_PACKAGE = b"!<arch>\ndebian-binary"
 _GIT_LFS_POINTER = b"version https://git-lfs."
 _ZIP_MAGIC = b"PK\x03\x04"

@@ -373,6 +373,8 @@ def test_an_advisory_that_one_file_had_already_is_gained_by_another(built):
     Path("new/a.o").rename("new/z.o")
     Path("new/b.o").rename("new/c.o")
     cli(*gate)
+    shutil.copy(faulty, "new/c.o")
+    cli(*gate, status=1)
 
 
 def test_ptx_for_the_driver_fails_the_gate_on_advisories_only_when_it_is_new(built):

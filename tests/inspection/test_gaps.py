@@ -260,11 +260,13 @@ def test_a_package_a_pointer_and_a_half_copied_object_are_gaps(built, audited):
     whole = built("13.3", "-c", "-arch=sm_90").read_bytes()
     write("debian-binary", "2.0")
     write("build/libk.so", "version https://git-lfs.github.com/spec/v1")
+    write("build/k.cu.obj", "version https://git-lfs.github.com/spec/v1")
     write("build/teapot.obj", "version https://git-lfs.github.com/spec/v1")
     subprocess.run(["ar", "qc", "build/k.deb", "debian-binary"], check=True)
     Path("build/half.o").write_bytes(whole[:1000].ljust(len(whole), b"\0"))
     Path("build/whole.o").write_bytes(whole)
-    assert [Path(gap.path).name for gap in audited("build").gaps] == ["half.o", "k.deb", "libk.so"]
+    unread = [Path(gap.path).name for gap in audited("build").gaps]
+    assert unread == ["half.o", "k.cu.obj", "k.deb", "libk.so"]
 
 
 def test_a_zip_behind_a_shebang_is_opened(assembled, audited):

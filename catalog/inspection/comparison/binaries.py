@@ -70,7 +70,7 @@ def _add_gap(side: Side, gap: Gap, root: str) -> None:
     if not gap.is_unknown_compiler:
         side.unread.append(reason)
     elif gap.names_the_compiler:
-        side.named_unknown_compilers.add(line)
+        side.gaps_naming_a_compiler.add(line)
     else:
         side.is_known_to_advisories = False
 

@@ -103,7 +103,7 @@ def compare_sides(
     elif gate and Counter(new.unread) - Counter(old.unread):
         comparison.reasons_to_fail.append("the new side has a further file that was not read whole")
     if _ADVISORIES in gate:
-        newly_unknown = new.named_unknown_compilers - old.named_unknown_compilers
+        newly_unknown = new.gaps_naming_a_compiler - old.gaps_naming_a_compiler
         if newly_unknown or not new.is_known_to_advisories:
             comparison.reasons_to_fail.append("the advisories do not know the new compiler")
         if new.lacks_a_catalog:
@@ -113,23 +113,33 @@ def compare_sides(
 
 def _add_spread_advisories(comparison: Comparison, old: Side, new: Side) -> None:
     """Count an advisory that both sides have as changed, if it has reached a further file."""
-    in_any_copy: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for copy in old.kernels:
-        in_any_copy[copy.symbol, copy.architecture] |= old.sure_advisories_of(copy)
+    old_counts = _affected_copies(old)
+    new_counts = _affected_copies(new)
     further_files: dict[str, set[str]] = defaultdict(set)
     for kernel in comparison.kernels:
-        before = old.sure_advisories_of(kernel.old)
-        if kernel.old.file != kernel.new.file:  # then nothing tells which copy it comes from
-            before = in_any_copy[kernel.old.symbol, kernel.old.architecture]
-        for advisory_id in new.sure_advisories_of(kernel.new) - before:
-            further_files[advisory_id].add(kernel.new.file)
+        for advisory_id in new.sure_advisories_of(kernel.new) - old.sure_advisories_of(kernel.old):
+            # Several files may hold a copy of one kernel. Once they are renamed, the copies may be
+            # paired crosswise, so only the number of affected ones tells.
+            before = old_counts[kernel.old.symbol, kernel.old.architecture, advisory_id]
+            after = new_counts[kernel.new.symbol, kernel.new.architecture, advisory_id]
+            if kernel.old.file == kernel.new.file or after > before:
+                further_files[advisory_id].add(kernel.new.file)
     changes = comparison.advisories
     for match in new.advisories:
         if match.id in further_files and match.id in changes.unchanged:
             changes.unchanged.remove(match.id)
-            changes.changed.append(Change.of(match.advisory, "affected", "affected"))
+            changes.changed.append(Change.of(match.advisory, "affected in fewer files", "affected"))
             listed = ", ".join(sorted(further_files[match.id]))
             comparison.new.notes.append(f"{match.id} now applies to {listed} too.")
+
+
+def _affected_copies(side: Side) -> Counter[tuple[str, str, str]]:
+    """Count the copies of each kernel, by symbol, architecture and the id of a sure advisory."""
+    counts: Counter[tuple[str, str, str]] = Counter()
+    for kernel in side.kernels:
+        for advisory_id in side.sure_advisories_of(kernel):
+            counts[kernel.symbol, kernel.architecture, advisory_id] += 1
+    return counts
 
 
 def _summary(side: Side, unpaired: list[KernelFigures]) -> SideSummary:

@@ -65,10 +65,10 @@ class Side(msgspec.Struct, kw_only=True):
     notes: list[str] = []
     # For a binary: by file and architecture, the ids of the advisories that surely apply there.
     sure_advisories: dict[tuple[str, str], set[str]] = {}
-    # A compiler that the advisories do not know fails their gate, unless a file surely had the same
-    # one before. So the lines of `gaps` that name one are kept, and any other clears the flag.
-    named_unknown_compilers: set[str] = set()
-    is_known_to_advisories: bool = True
+    # The lines of `gaps` that name a compiler which the advisories do not know. Such a line fails
+    # their gate only if the old side lacks it.
+    gaps_naming_a_compiler: set[str] = set()
+    is_known_to_advisories: bool = True  # False for any other unknown compiler, which always fails
     lacks_a_catalog: bool = False  # it is a saved audit, for which a catalog could not be read
 
     def sure_advisories_of(self, kernel: KernelFigures) -> set[str]:
